@@ -1,0 +1,1 @@
+"""Search spaces: domains, their nesting, and the unit-cube encoding that all searchers share."""

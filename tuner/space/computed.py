@@ -1,0 +1,126 @@
+"""Resolves `sample_from`, after the searcher has chosen the rest of the config."""
+
+from __future__ import annotations
+
+import inspect
+import random
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from tuner.errors import InputError, Path, dotted
+from tuner.space.domains import Computed, Domain, Grid, Searchable
+from tuner.space.values import Objects, to_json, unboxed
+
+_IN_PROGRESS = object()
+
+
+@contextmanager
+def global_generators_restored() -> Iterator[None]:
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def resolve_computed(config: dict[str, Any], rng: np.random.Generator, objects: Objects) -> dict[str, Any]:
+    """The config with each `sample_from` replaced by its value. They may refer to each other."""
+    with global_generators_restored():
+        seed = int(rng.integers(2**32))
+        random.seed(seed)
+        np.random.seed(seed)
+        return _Resolver(config, rng, objects).resolve(config, ())
+
+
+class _Resolver:
+    def __init__(self, config: dict[str, Any], rng: np.random.Generator, objects: Objects) -> None:
+        self._config, self._rng, self._objects = config, rng, objects
+        self._values: dict[Path, Any] = {}
+
+    def resolve(self, node: Any, path: Path) -> Any:
+        if isinstance(node, Domain):
+            return self._value_at(node, path)
+        if self._objects.tag(node):
+            return node
+        if isinstance(node, dict | _View):
+            return {key: self.resolve(node[key], (*path, key)) for key in node}
+        if type(node) in (list, tuple):
+            return type(node)(self.resolve(item, (*path, i)) for i, item in enumerate(node))
+        return unboxed(node)
+
+    def _value_at(self, domain: Domain, path: Path) -> Any:
+        place = ("config", *path)
+        if self._values.get(path) is _IN_PROGRESS:
+            raise InputError("sample_from depends on its own value. Break the circle.", place)
+        if path not in self._values:
+            self._values[path] = _IN_PROGRESS
+            value: Any = domain
+            while isinstance(value, Domain):
+                value = self._draw(value, place)
+            value = self.resolve(value, path)
+            try:
+                to_json(value, self._objects)
+            except InputError as error:
+                raise InputError(
+                    f"sample_from returned a value that a resume could not restore: {error}", place
+                ) from None
+            self._values[path] = value
+        return self._values[path]
+
+    def _draw(self, domain: Domain, place: Path) -> Any:
+        if isinstance(domain, Searchable):
+            return domain.sample(self._rng)
+        if isinstance(domain, Grid):
+            raise InputError("sample_from cannot return a grid_search. Return a choice instead.", place)
+        assert isinstance(domain, Computed)
+        try:
+            if _takes_argument(domain.function):
+                return domain.function(_View(self, self._config, ()))
+            return domain.function()
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"sample_from raised {type(error).__name__}: {error}", place) from error
+
+
+class _View(Mapping[Any, Any]):
+    """The config as `sample_from` sees it: by key or by attribute, resolving what is looked at."""
+
+    def __init__(self, resolver: _Resolver, node: dict[Any, Any], path: Path) -> None:
+        self._resolver, self._node, self._path = resolver, node, path
+
+    def __getitem__(self, key: Any) -> Any:
+        if key == "config" and not self._path and key not in self._node:
+            return self
+        item, path = self._node[key], (*self._path, key)
+        if type(item) is not dict:
+            item = self._resolver.resolve(item, path)
+        return _View(self._resolver, item, path) if type(item) is dict else item
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"the config has no key {dotted((*self._path, name))!r}") from None
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._node)
+
+    def __len__(self) -> int:
+        return len(self._node)
+
+
+def _takes_argument(function: Callable[..., Any]) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # a built-in, such as numpy's samplers
+        return False
+    return any(
+        parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+        and (parameter.default is parameter.empty or parameter.name in ("config", "spec"))
+        for parameter in parameters
+    )

@@ -1,0 +1,157 @@
+"""The functions that users call to make a domain. A faulty domain is refused here, where it is defined."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
+from typing import Any
+
+from tuner.errors import InputError, brief
+from tuner.space.domains import Choice, Computed, Continuous, Domain, Grid, Normal, Stepped, exact, is_number
+
+
+def uniform(lower: float, upper: float) -> Continuous:
+    """A float from `lower` to `upper`."""
+    return Continuous("uniform", *_bounds("uniform", lower, upper), log=False)
+
+
+def loguniform(lower: float, upper: float, base: float = 10) -> Continuous:
+    """A float from `lower` to `upper`, with every decade equally likely. Any `base` gives the same."""
+    return Continuous("loguniform", *_bounds("loguniform", lower, upper), log=True)
+
+
+def quniform(lower: float, upper: float, q: float) -> Stepped:
+    """A multiple of `q` within both bounds, as a float."""
+    return _multiples("quniform", lower, upper, q)
+
+
+def qloguniform(lower: float, upper: float, q: float, base: float = 10) -> Stepped:
+    """A multiple of `q` within both bounds, as a float, on a log scale."""
+    return _multiples("qloguniform", lower, upper, q)
+
+
+def randint(lower: int, upper: int) -> Stepped:
+    """An integer from `lower` up to, but not including, `upper`."""
+    return _integers("randint", lower, upper)
+
+
+def lograndint(lower: int, upper: int, base: float = 10) -> Stepped:
+    """An integer from `lower` up to, but not including, `upper`, on a log scale."""
+    return _integers("lograndint", lower, upper)
+
+
+def qrandint(lower: int, upper: int, q: int = 1) -> Stepped:
+    """A multiple of `q` within both bounds. With `q=1` it is `randint`, which leaves out `upper`."""
+    return randint(lower, upper) if q == 1 else _multiples("qrandint", lower, upper, q)
+
+
+def qlograndint(lower: int, upper: int, q: int, base: float = 10) -> Stepped:
+    """A multiple of `q` within both bounds, on a log scale. With `q=1` it is `lograndint`."""
+    return lograndint(lower, upper) if q == 1 else _multiples("qlograndint", lower, upper, q)
+
+
+def randn(mean: float = 0.0, sd: float = 1.0) -> Normal:
+    """A normally distributed float."""
+    return Normal("randn", _number("randn", "mean", mean), _positive("randn", "sd", sd), None)
+
+
+def qrandn(mean: float, sd: float, q: float) -> Normal:
+    """A normally distributed float, rounded to a multiple of `q`."""
+    kind = "qrandn"
+    return Normal(kind, _number(kind, "mean", mean), _positive(kind, "sd", sd), _positive(kind, "q", q))
+
+
+def choice(categories: Iterable[Any]) -> Choice:
+    """One of the options. Domains inside an option are searched only when it is chosen."""
+    return Choice("choice", _options("choice", categories))
+
+
+def ordinal(categories: Iterable[Any]) -> Choice:
+    """Like `choice`, but searchers may take neighbouring options to be alike."""
+    return Choice("ordinal", _options("ordinal", categories))
+
+
+def grid_search(values: Iterable[Any]) -> Grid:
+    """Every one of the values, each `num_samples` times."""
+    return Grid(_options("grid_search", values))
+
+
+def sample_from(func: Callable[..., Any]) -> Computed:
+    """What `func` returns. It takes nothing, the config, or a `spec` with `spec.config.x`."""
+    if not callable(func):
+        raise InputError(f"sample_from needs a function, got {brief(func)}. Write a constant without it.")
+    return Computed(func)
+
+
+CONSTRUCTORS: dict[str, Callable[..., Domain]] = {
+    constructor.__name__: constructor
+    for constructor in (
+        *(uniform, loguniform, quniform, qloguniform, randint, lograndint, qrandint, qlograndint),
+        *(randn, qrandn, choice, ordinal, grid_search, sample_from),
+    )
+}
+
+
+def _number(kind: str, name: str, value: Any) -> Any:
+    if not is_number(value) or not -1e308 < value < 1e308:
+        hint = " Write it without quotes." if isinstance(value, str) else ""
+        raise InputError(f"{kind} needs a finite number as {name}, got {brief(value)}.{hint}")
+    if not kind.endswith("int"):
+        return int(value) if isinstance(value, Integral) else float(value)
+    if value != int(value):
+        raise InputError(f"{kind} needs a whole number as {name}, got {value}. Use quniform for fractions.")
+    return int(value)
+
+
+def _positive(kind: str, name: str, value: Any) -> Any:
+    number = _number(kind, name, value)
+    if number <= 0:
+        raise InputError(f"{kind} needs {name} > 0, got {number}.")
+    return number
+
+
+def _bounds(kind: str, lower: Any, upper: Any) -> tuple[Any, Any]:
+    lower, upper = _number(kind, "lower", lower), _number(kind, "upper", upper)
+    if lower > upper:
+        raise InputError(f"{kind} needs lower < upper, got [{lower}, {upper}]. Swap the bounds.")
+    if "log" in kind and lower <= 0:
+        fix = "Start at 1." if kind.endswith("int") else "Use a small lower bound such as 1e-6."
+        raise InputError(f"{kind} needs 0 < lower < upper, got [{lower}, {upper}]. {fix}")
+    return lower, upper
+
+
+def _integers(kind: str, lower: int, upper: int) -> Stepped:
+    lower, upper = _bounds(kind, lower, upper)
+    if lower == upper:
+        raise InputError(f"{kind} leaves out the upper bound, so [{lower}, {upper}] is empty. Raise the upper bound.")
+    return Stepped(kind, (lower, upper), lower, upper - 1, 1, log="log" in kind, integer=True)
+
+
+def _multiples(kind: str, lower: float, upper: float, q: float) -> Stepped:
+    lower, upper = _bounds(kind, lower, upper)
+    q = _positive(kind, "q", q)
+    first, last = math.ceil(_in_steps(lower, q)), math.floor(_in_steps(upper, q))
+    if "log" in kind:
+        first = max(first, 1)
+    if first > last:
+        raise InputError(f"{kind} has no multiple of {q} in [{lower}, {upper}]. Widen the range or use a smaller q.")
+    return Stepped(kind, (lower, upper, q), first, last, q, log="log" in kind, integer=kind.endswith("int"))
+
+
+def _in_steps(bound: float, q: float) -> Any:
+    """`bound / q`, forgiving the dust in a computed bound such as 3 * 0.1."""
+    steps = exact(bound) / exact(q)
+    dusty = isinstance(bound, float) and math.isclose(steps, round(steps), rel_tol=1e-14)
+    return round(steps) if dusty else steps
+
+
+def _options(kind: str, options: Any) -> list[Any]:
+    if isinstance(options, str | bytes | Mapping) or not isinstance(options, Iterable):
+        raise InputError(f"{kind} needs a list of options, got {brief(options)}. Put them in [brackets].")
+    if isinstance(options, set | frozenset):
+        options = sorted(options, key=repr)  # a set's order differs between runs, which a resume would refuse
+    listed = list(options)
+    if not listed:
+        raise InputError(f"{kind} needs at least one option, got an empty list.")
+    return listed

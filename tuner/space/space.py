@@ -1,0 +1,214 @@
+"""A search space as a searcher sees it: a unit cube, with one dimension for each domain."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from tuner.errors import InputError, Path, brief, did_you_mean, dotted
+from tuner.space.domains import Choice, Computed, Searchable, Stepped, is_number, same
+from tuner.space.tree import Shared, children, describe, rebuilt
+from tuner.space.values import unboxed
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Point = Sequence[float]
+Fixed = dict[int, Any]  # by dimension: the exact number, or the index of the option
+
+
+@dataclass(frozen=True, eq=False)
+class Dimension:
+    """One domain of the space. `parent` is the (dimension, option) that switches it on, if any."""
+
+    index: int
+    path: Path
+    domain: Searchable
+    parent: tuple[int, int] | None
+    branches: list[Any] = field(default_factory=list, repr=False)
+    first_equal: list[int] = field(default_factory=list, repr=False)  # an option may be listed twice
+
+    @property
+    def name(self) -> str:
+        return dotted(self.path)
+
+
+class Space:
+    """The searchable part of one grid cell.
+
+    A point has a number from 0 to 1 for each dimension. In a snapped point each number is the middle of
+    its value's stretch, and NaN marks a dimension that a conditional choice has switched off. So two
+    snapped points are equal exactly when their configs are.
+    """
+
+    def __init__(self, tree: Any, constraint: Callable[[dict[str, Any]], bool] | None = None) -> None:
+        self.dimensions: list[Dimension] = []
+        self.is_computed = False  # whether sample_from takes part
+        self._plan = self._compile(tree, (), None)
+        self._constraint = constraint
+        self.size = self._count(self._plan)  # the number of configs; None if it has no end
+
+    def __len__(self) -> int:
+        return len(self.dimensions)
+
+    def sample(self, rng: np.random.Generator) -> list[float]:
+        """A point drawn from the domains' own distributions."""
+        return rng.random(len(self.dimensions)).tolist()
+
+    def decode(self, point: Point) -> dict[str, Any]:
+        return self.realise(point)[0]
+
+    def snap(self, point: Point) -> list[float]:
+        return self.realise(point)[1]
+
+    def encode(self, config: Mapping[str, Any]) -> list[float]:
+        """The snapped point of a config. Dimensions that it leaves out take their middle."""
+        return self.realise([0.5] * len(self), self.match(config))[1]
+
+    @property
+    def is_constrained(self) -> bool:
+        # With sample_from a point does not settle the config, so the constraint is checked afterwards.
+        return self._constraint is not None and not self.is_computed
+
+    def allows(self, point: Point) -> bool:
+        """Whether the experiment's constraint accepts the config at this point."""
+        return self._constraint is None or self.is_computed or bool(self._constraint(self.decode(point)))
+
+    def realise(self, point: Point, fixed: Fixed | None = None) -> tuple[dict[str, Any], list[float]]:
+        """The config at a point, with the `fixed` values put in, and its snapped point."""
+        snapped = [math.nan] * len(self.dimensions)
+        return self._build(self._plan, point, fixed or {}, snapped), snapped
+
+    def match(self, config: Mapping[str, Any]) -> Fixed:
+        """The dimensions that a whole or partial config settles. Refuses one from outside the space."""
+        return self._match(self._plan, dict(config), (), lenient=True)
+
+    def all_points(self) -> Iterator[list[float]]:
+        """Every snapped point of a finite space."""
+        for units in self._enumerate([self._plan]):
+            yield [units.get(index, math.nan) for index in range(len(self))]
+
+    def _compile(self, node: Any, path: Path, parent: tuple[int, int] | None) -> Any:
+        if isinstance(node, Searchable):
+            dimension = Dimension(len(self.dimensions), path, node, parent)
+            self.dimensions.append(dimension)
+            first_seen: dict[str, int] = {}
+            for index, option in enumerate(node.options if isinstance(node, Choice) else ()):
+                dimension.branches.append(self._compile(option, path, (dimension.index, index)))
+                dimension.first_equal.append(first_seen.setdefault(_identity(option), index))
+            return dimension
+        self.is_computed |= isinstance(node, Computed)
+        if type(node) not in (dict, list, tuple):
+            return node
+        return rebuilt(node, [self._compile(item, (*path, key), parent) for key, item in children(node)])
+
+    def _build(self, node: Any, point: Point, fixed: Fixed, snapped: list[float]) -> Any:
+        kind = type(node)
+        if kind is Dimension:
+            index, domain = node.index, node.domain
+            unit = float(point[index])
+            if unit != unit:
+                unit = 0.5
+            if node.branches:
+                option = node.first_equal[fixed[index] if index in fixed else domain.index_at(unit)]
+                snapped[index] = domain.unit_of(option)
+                return self._build(node.branches[option], point, fixed, snapped)
+            value = fixed[index] if index in fixed else domain.from_unit(min(max(unit, 0.0), 1.0))
+            snapped[index] = domain.to_unit(value)
+            return value
+        if kind is dict:
+            return {key: self._build(item, point, fixed, snapped) for key, item in node.items()}
+        if kind is list or kind is tuple:
+            return kind([self._build(item, point, fixed, snapped) for item in node])
+        return node.value if kind is Shared else node
+
+    def _match(self, node: Any, value: Any, path: Path, lenient: bool) -> Fixed:
+        """When `lenient`, 1 matches 1.0 and a list matches a tuple, since YAML has no tuples."""
+        value = unboxed(value)
+        if isinstance(node, Dimension):
+            return self._match_dimension(node, value, path, lenient)
+        if isinstance(node, Computed):
+            return {}
+        pairs: list[tuple[Any, Any]]
+        if type(node) is dict and isinstance(value, Mapping):
+            if unknown := [key for key in value if key not in node]:
+                raise InputError(f"is not in the config. {did_you_mean(unknown[0], node)}", (*path, unknown[0]))
+            if not lenient and len(value) != len(node):
+                raise InputError("leaves out keys.", path)
+            pairs = list(value.items())
+        elif _are_alike_sequences(node, value, lenient):
+            pairs = list(enumerate(value))
+        else:
+            constant = node.value if isinstance(node, Shared) else node
+            if same(constant, value) or (lenient and is_number(constant) and is_number(value) and constant == value):
+                return {}
+            expected = "another shape" if type(node) in (dict, list, tuple) else brief(constant)
+            raise InputError(f"got {brief(value)} where the config has {expected}. Make them agree.", path)
+        fixed: Fixed = {}
+        for key, item in pairs:
+            fixed.update(self._match(node[key], item, (*path, key), lenient))
+        return fixed
+
+    def _match_dimension(self, dimension: Dimension, value: Any, path: Path, lenient: bool) -> Fixed:
+        domain = dimension.domain
+        for leniency in (False, True) if lenient else (False,):
+            for option, branch in enumerate(dimension.branches):
+                try:
+                    inner = self._match(branch, value, path, leniency)
+                except InputError:
+                    continue
+                return {dimension.index: option, **inner}
+        if dimension.branches or value not in domain:
+            raise InputError(
+                f"{brief(value)} is outside {brief(domain, 200)}. Change the value or widen the domain.", path
+            )
+        if isinstance(domain, Stepped):
+            return {dimension.index: domain.value_at(round(value / domain.q) - domain.first)}
+        return {dimension.index: float(value)}
+
+    def _count(self, node: Any) -> int | None:
+        if isinstance(node, Dimension) and not node.branches:
+            return node.domain.size
+        if isinstance(node, Dimension):
+            counts = [self._count(node.branches[option]) for option in set(node.first_equal)]
+        else:
+            counts = [self._count(item) for _, item in children(node)]
+        finite = [count for count in counts if count is not None]
+        if len(finite) < len(counts):
+            return None
+        return sum(finite) if isinstance(node, Dimension) else math.prod(finite)
+
+    def _enumerate(self, nodes: list[Any]) -> Iterator[dict[int, float]]:
+        while nodes and not isinstance(nodes[0], Dimension):
+            nodes = [item for _, item in children(nodes[0])] + nodes[1:]
+        if not nodes:
+            yield {}
+            return
+        dimension, rest = nodes[0], nodes[1:]
+        domain = dimension.domain
+        for index in sorted(set(dimension.first_equal)) or range(domain.size):
+            if dimension.branches:
+                unit, later = domain.unit_of(index), [dimension.branches[index], *rest]
+            else:
+                value = domain.value_at(index) if isinstance(domain, Stepped) else domain.lower
+                unit, later = domain.to_unit(value), rest
+            for units in self._enumerate(later):
+                yield {dimension.index: unit, **units}
+
+
+def point_key(snapped: Point) -> tuple[float, ...]:
+    """A snapped point in a form that sets can hold."""
+    return tuple(unit if unit == unit else -1.0 for unit in snapped)
+
+
+def _identity(option: Any) -> str:
+    text = repr(describe(option))
+    # Two lambdas have the same label, but are not the same option.
+    return f"{text}{id(option)}" if "sample_from" in text else text
+
+
+def _are_alike_sequences(node: Any, value: Any, lenient: bool) -> bool:
+    kinds = (list, tuple) if lenient else (type(node),)
+    return type(node) in (list, tuple) and type(value) in kinds and len(node) == len(value)

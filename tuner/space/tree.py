@@ -1,0 +1,169 @@
+"""The user's config in normal form, and that form as JSON.
+
+A tree is made of plain dicts, lists and tuples. Its leaves are JSON scalars, domains, and `Shared` values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tuner.errors import InputError, Path, brief, dotted
+from tuner.space.constructors import CONSTRUCTORS, grid_search
+from tuner.space.domains import Choice, Computed, Domain, Grid
+from tuner.space.values import Objects, Placeholder, from_json, is_text, label_of, to_json, unboxed
+
+MAX_DEPTH = 100
+_LARGE = 1_000  # items; a longer constant is stored once, not with every trial
+_LONG_TEXT = 10_000
+_HUGE = 1_000_000  # items or characters; such a constant is data, and is not stored at all
+_SCALARS = (int, float, bool, str, type(None))
+
+
+@dataclass(frozen=True, eq=False)
+class Shared:
+    """A constant that is never copied or journaled. If `stored`, experiment.json holds it once."""
+
+    value: Any
+    place: str
+    stored: bool
+
+
+def children(node: Any) -> Iterable[tuple[Any, Any]]:
+    if type(node) is dict:
+        return node.items()
+    return enumerate(node) if type(node) in (list, tuple) else ()
+
+
+def rebuilt(node: Any, items: Iterable[Any]) -> Any:
+    """A container like `node`, with other items."""
+    return dict(zip(node, items, strict=True)) if type(node) is dict else type(node)(items)
+
+
+def with_options(domain: Choice | Grid, options: list[Any]) -> Choice | Grid:
+    return Grid(options) if isinstance(domain, Grid) else Choice(domain.kind, options)
+
+
+def normalise(value: Any, objects: Objects, path: Path) -> Any:
+    """The tree of a value. Whatever JSON cannot hold, or should not hold often, joins `objects`."""
+    if len(path) > MAX_DEPTH:
+        raise InputError(f"is nested more than {MAX_DEPTH} deep, or contains itself. Flatten it.", path[:2])
+    value = unboxed(value)
+    if type(value) is dict and value.keys() == {"grid_search"}:  # how Ray Tune spells a grid
+        try:
+            value = grid_search(value["grid_search"])
+        except InputError as error:
+            raise error.under(*path) from None
+    if isinstance(value, Choice | Grid):
+        options = [normalise(item, objects, (*path, value.kind, i)) for i, item in enumerate(value.options)]
+        return with_options(value, options)
+    if isinstance(value, Domain | Shared):
+        return value
+    if type(value).__module__.startswith("ray.tune.search"):
+        raise InputError("is a domain of Ray Tune's. Make it with tuner's function of the same name.", path)
+    if type(value) is str and (len(value) > _LONG_TEXT or not is_text(value)):
+        return _shared(value, objects, path)
+    if type(value) in _SCALARS:
+        return value
+    if not _is_walked(value, path):
+        return _shared(value, objects, path)
+    if isinstance(value, Mapping):
+        keyed = {_key(key, path): item for key, item in value.items()}
+        return {key: normalise(item, objects, (*path, key)) for key, item in keyed.items()}
+    items = [normalise(item, objects, (*path, i)) for i, item in enumerate(value)]
+    return items if isinstance(value, list) else tuple(items)
+
+
+def _is_walked(value: Any, path: Path) -> bool:
+    if not isinstance(value, dict | list | tuple):
+        return False
+    is_small = type(value) in (dict, list, tuple) and _weight(value, _LARGE) <= _LARGE
+    return len(path) == 1 or is_small or _holds_domain(value, set())
+
+
+def _weight(value: Any, limit: int) -> int:
+    """The number of items in nested containers, counted no further than just past `limit`."""
+    total, stack = 0, [value]
+    while stack and total <= limit:
+        node = stack.pop()
+        if type(node) in (dict, list, tuple):
+            total += len(node)
+            if total <= limit:
+                stack.extend(node.values() if type(node) is dict else node)
+    return total
+
+
+def _holds_domain(value: Any, seen: set[int]) -> bool:
+    stack = [value]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, Domain) or (type(node) is dict and node.keys() == {"grid_search"}):
+            return True
+        if isinstance(node, dict | list | tuple) and id(node) not in seen:
+            seen.add(id(node))
+            items = node.values() if isinstance(node, dict) else node
+            stack.extend(item for item in items if type(item) not in _SCALARS)
+    return False
+
+
+def _key(key: Any, path: Path) -> Any:
+    key = unboxed(key)
+    try:
+        to_json(key)
+    except InputError:
+        raise InputError(f"the key {brief(key)} cannot be stored. Use text or a number.", path) from None
+    return key
+
+
+def _shared(value: Any, objects: Objects, path: Path) -> Shared:
+    weight = len(value) if type(value) is str else _weight(value, _HUGE)
+    try:
+        stored = weight <= _HUGE and not isinstance(value, Placeholder) and to_json(value) is not None
+    except (InputError, RecursionError):
+        stored = False
+    return Shared(value, objects.add(dotted(path), value), stored)
+
+
+def describe(node: Any) -> Any:
+    """A tree as JSON."""
+    if isinstance(node, Shared):
+        if node.stored:
+            return {"$constant": to_json(node.value), "place": node.place}
+        identity = getattr(node.value, "__qualname__", None)
+        kind = identity if isinstance(identity, str) else type(node.value).__name__
+        return {"$object": node.place, "label": label_of(node.value), "kind": kind}
+    if isinstance(node, Computed):
+        return {"$domain": node.kind, "label": label_of(node.function)}
+    if isinstance(node, Domain):
+        return {"$domain": node.kind, "arguments": [describe(argument) for argument in node.arguments]}
+    if type(node) is dict:
+        if all(type(key) is str and key[:1] != "$" for key in node):
+            return {key: describe(item) for key, item in node.items()}
+        return {"$dict": [[to_json(key), describe(item)] for key, item in node.items()]}
+    if type(node) in (list, tuple):
+        items = [describe(item) for item in node]
+        return items if type(node) is list else {"$tuple": items}
+    return to_json(node)
+
+
+def restore(data: Any, missing: list[str]) -> Any:
+    """The value that `describe` was given. The labels of the parts that need code join `missing`."""
+    if type(data) is list:
+        return [restore(item, missing) for item in data]
+    if type(data) is not dict:
+        return data
+    if "$object" in data or data.get("$domain") == "sample_from":
+        missing.append(data["label"])
+        return Placeholder(data.get("$object", "sample_from"), data["label"])
+    if "$domain" in data:
+        return CONSTRUCTORS[data["$domain"]](*restore(data["arguments"], missing))
+    if "$constant" in data:
+        return from_json(data["$constant"])
+    if "$tuple" in data:
+        return tuple(restore(data["$tuple"], missing))
+    if "$dict" in data:
+        return dict(restore(data["$dict"], missing))
+    if "$float" in data:
+        return from_json(data)
+    return {key: restore(item, missing) for key, item in data.items()}
