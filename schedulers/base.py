@@ -1,0 +1,78 @@
+"""The class that every scheduler extends."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tuner.errors import BadResultError, InputError, brief
+from tuner.model.decision import CONTINUE, Action, Decision
+from tuner.model.events import TrialReported
+from tuner.model.objective import number_in
+from tuner.model.plugin import Plugin
+from tuner.model.trial import Trial
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+    from tuner.space.space import Space
+
+
+@dataclass(frozen=True)
+class PausedTrials:
+    """The paused trials, longest paused first, and what else the experiment could be doing."""
+
+    by_number: Mapping[int, Trial]
+    can_create: bool  # whether a new trial would start if none of these is picked
+    num_running: int
+
+    def __iter__(self) -> Iterator[Trial]:
+        return iter(self.by_number.values())
+
+    def __len__(self) -> int:
+        return len(self.by_number)
+
+
+class TrialScheduler(Plugin):
+    """Keep all changes of state in `observe`, and a resume needs no code of yours."""
+
+    CONTINUE, STOP, PAUSE = Action.CONTINUE, Action.STOP, Action.PAUSE
+
+    is_population = False  # its trials change their configs, so equal starting configs are no waste
+
+    def setup(self, space: Space, seed: int) -> None:
+        """Called once, before any event. `space` is that of the first grid cell."""
+
+    def decide(self, trial: Trial, result: TrialReported, rng: Generator) -> Decision | Action:
+        """What to do after this result, which `observe` has not seen yet and `trial` does not yet include."""
+        return CONTINUE
+
+    def next_trial(self, paused: PausedTrials, rng: Generator) -> Trial | tuple[Trial, Decision] | None:
+        """A paused trial to resume, or one with a STOP or EXPLOIT for it; None to start a new trial.
+
+        Trials that are still paused when nothing else is left to run are ended.
+        """
+        return None if paused.can_create else next(iter(paused))
+
+
+class TimedScheduler(TrialScheduler):
+    """Compares trials that have come equally far, as measured by the result's `time_attr`."""
+
+    needs_metric = True
+    multi_objective = False
+
+    def __init__(self, time_attr: str, metric: str | Sequence[str] | None, mode: str | Sequence[str] | None) -> None:
+        super().__init__(metric, mode)
+        if not isinstance(time_attr, str):
+            raise InputError(f"must be the name of a metric, got {brief(time_attr)}.", ("time_attr",))
+        self.time_attr = time_attr
+
+    def time_of(self, result: TrialReported) -> float | None:
+        time = number_in(result, self.time_attr)
+        if time is not None and not -1e308 < time < 1e308:
+            raise BadResultError(f"the scheduler's time_attr {self.time_attr!r} must be finite, got {time}.")
+        return time
+
+    def stop_as_diverged(self, result: TrialReported) -> Decision:
+        return Decision(Action.STOP, f"{self.objective.describe(result)}; a value that is not finite ranks last")

@@ -1,0 +1,130 @@
+"""The median stopping rule."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import TYPE_CHECKING, NamedTuple
+
+from tuner.errors import InputError
+from tuner.model.decision import CONTINUE, Action, Decision
+from tuner.model.events import TrialEnded, TrialEvent, TrialReported, TrialRewound
+from tuner.model.objective import WORST
+from tuner.model.plugin import at_least
+from tuner.model.trial import Trial
+from tuner.schedulers.base import TimedScheduler
+from tuner.schedulers.ranked import RankedScores
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+_EXACT_ITERATIONS = 1024
+_STAGES_PER_DOUBLING = 32
+
+
+class _Step(NamedTuple):
+    """A trial's standing after one result."""
+
+    iteration: int
+    stage: int
+    results: int
+    mean: float
+    best: float
+
+
+class MedianStoppingRule(TimedScheduler):
+    """Stops a trial whose best value so far is worse than the median of the others' running means.
+
+    The others are those that have come at least as far, each with its mean from `grace_period` to this
+    point. With `hard_stop=False` the trial is paused instead, and goes on when no new trial is left.
+    """
+
+    def __init__(
+        self,
+        time_attr: str = "training_iteration",
+        metric: str | None = None,
+        mode: str | None = None,
+        grace_period: float = 1,
+        min_samples_required: int = 3,
+        min_time_slice: float = 0,
+        hard_stop: bool = True,
+    ) -> None:
+        super().__init__(time_attr, metric, mode)
+        self.grace_period = at_least("grace_period", grace_period, 0)
+        self.min_samples_required = at_least("min_samples_required", min_samples_required, 1, whole=True)
+        if min_time_slice:
+            raise InputError(
+                "is not supported: a trial with too few others to compare with simply goes on. "
+                "Leave it out, or use grace_period.",
+                ("min_time_slice",),
+            )
+        self.hard_stop = hard_stop
+        self._means: dict[int, RankedScores] = defaultdict(RankedScores)  # by stage
+        self._steps: dict[int, list[_Step]] = defaultdict(list)  # by trial, while it may be rewound
+
+    def decide(self, trial: Trial, result: TrialReported, rng: Generator) -> Decision:
+        stage, score = self._stage_of(result), result.score
+        if stage is None or score is None:
+            return CONTINUE
+        if score == WORST:
+            return self.stop_as_diverged(result)
+        steps = self._steps.get(trial.number)
+        others = self._means.get(stage, ())
+        if (steps and stage <= steps[-1].stage) or len(others) < self.min_samples_required:
+            return CONTINUE
+        best, median = min(score, steps[-1].best) if steps else score, self._means[stage].quantile(0.5)
+        if best <= median:
+            return CONTINUE
+        show = self.objective.show
+        reason = (
+            f"{self.objective.describe(result)}; its best so far, {show(best)}, is worse than "
+            f"{show(median)}, the median running mean of {len(others)} other trials"
+        )
+        return Decision(Action.STOP if self.hard_stop else Action.PAUSE, reason)
+
+    def observe(self, event: TrialEvent) -> None:
+        if type(event) is TrialReported:
+            stage, score = self._stage_of(event), event.score
+            if stage is not None and score is not None and score != WORST:
+                self._advance(self._steps[event.trial], event.iteration, stage, score)
+        elif type(event) is TrialRewound:
+            steps = self._steps[event.trial]
+            while steps and steps[-1].iteration > event.iteration:
+                step = steps.pop()
+                for stage, mean in _entries(steps[-1] if steps else None, step):
+                    self._means[stage].remove(mean)
+        elif type(event) is TrialEnded and not event.failed:
+            self._steps.pop(event.trial, None)
+
+    def _advance(self, steps: list[_Step], iteration: int, stage: int, score: float) -> None:
+        last = steps[-1] if steps else None
+        if last is None:
+            step = _Step(iteration, stage, 1, score, score)
+        else:
+            count = last.results + 1
+            # In this form a constant score stays exactly its own mean.
+            mean = last.mean + (score / count - last.mean / count)
+            step = _Step(iteration, max(stage, last.stage), count, mean, min(score, last.best))
+        steps.append(step)
+        for each_stage, mean in _entries(last, step):
+            self._means[each_stage].add(mean)
+
+    def _stage_of(self, result: TrialReported) -> int | None:
+        """Times within about 2% of each other share a stage, so that trials timed in seconds can meet."""
+        time = self.time_of(result)
+        if time is None or time < self.grace_period:
+            return None
+        if self.time_attr != "training_iteration":
+            return math.ceil(_STAGES_PER_DOUBLING * math.log2(max(time, 1e-3)))
+        if time <= _EXACT_ITERATIONS:
+            return int(time)
+        return _EXACT_ITERATIONS + math.ceil(_STAGES_PER_DOUBLING * math.log2(time / _EXACT_ITERATIONS))
+
+
+def _entries(last: _Step | None, step: _Step) -> list[tuple[int, float]]:
+    """What a step adds to the stages: its mean where it lands, and the previous mean where it skipped."""
+    if last is None or step.stage == last.stage + 1:
+        return [(step.stage, step.mean)]
+    if step.stage == last.stage:
+        return []
+    return [*((stage, last.mean) for stage in range(last.stage + 1, step.stage)), (step.stage, step.mean)]

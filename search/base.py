@@ -1,0 +1,55 @@
+"""The class that every searcher extends."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Final
+
+from tuner.model.events import TrialCreated
+from tuner.model.plugin import Plugin
+from tuner.space.space import Point, Space
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """A point or config, with a small JSON note that comes back to `observe` as `TrialCreated.note`."""
+
+    point: Point | Mapping[str, Any]
+    note: Any = None
+
+
+Answer = Point | Mapping[str, Any] | Suggestion | str | None
+
+
+class Searcher(Plugin):
+    """Keep all changes of state in `observe`, and a resume needs no code of yours.
+
+    Each grid cell has a searcher of its own, made with the same arguments.
+    """
+
+    FINISHED: Final = "FINISHED"
+
+    space: Space  # set before `setup`, like `objective` and `budget`
+    budget: int | None = None  # how many configs it will be asked for, where that is known
+
+    allow_repeats = True  # if False, a config that was already tried is replaced by one that was not
+    is_instant = False  # if False, `suggest` runs on a background thread
+    max_concurrent: int | None = None
+    points_to_evaluate: Sequence[Mapping[str, Any]] | None = None
+    constant_grid_search = False  # draw the same random numbers in every grid cell
+    seed: int | None = None  # stands in for the experiment's seed where that is not given
+
+    def setup(self, space: Space, seed: int) -> None:
+        """Called once, before any event. Refuse here, with a ValueError, a space that cannot be searched."""
+
+    def suggest(self, pending: Sequence[TrialCreated], rng: Generator) -> Answer:
+        """A point of the unit cube, or a config; what a config leaves out is drawn at random.
+
+        `pending` has the trials that are running or about to. Return None to be asked again after the
+        next event, or `FINISHED` when there is nothing more to try.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define suggest(pending, rng).")

@@ -1,0 +1,35 @@
+"""Random search, which within a grid is grid search."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tuner.model.events import TrialCreated
+from tuner.model.plugin import at_least
+from tuner.search.base import Searcher
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+
+class BasicVariantGenerator(Searcher):
+    """Draws each config independently from the domains."""
+
+    is_instant = True
+
+    def __init__(
+        self,
+        points_to_evaluate: Sequence[Mapping[str, Any]] | None = None,
+        max_concurrent: int = 0,
+        constant_grid_search: bool = False,
+        random_state: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.points_to_evaluate = points_to_evaluate
+        self.max_concurrent = at_least("max_concurrent", max_concurrent, 0, whole=True) or None
+        self.constant_grid_search = constant_grid_search
+        self.seed = None if random_state is None else at_least("random_state", random_state, 0, whole=True)
+
+    def suggest(self, pending: Sequence[TrialCreated], rng: Generator) -> list[float]:
+        return self.space.sample(rng)

@@ -1,0 +1,1 @@
+"""The shared words: trials, events, decisions, checkpoints, and what an executor must offer."""

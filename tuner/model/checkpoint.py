@@ -1,0 +1,68 @@
+"""A checkpoint is a directory. Any other object is pickled into one."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tuner.errors import InputError, StorageError
+
+OBJECT_FILE = "tuner_object.pkl"
+
+
+class Checkpoint:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.path.abspath(path)
+
+    @classmethod
+    def from_directory(cls, path: str | os.PathLike[str]) -> Checkpoint:
+        """Wrap a directory for `report()`, which copies it before it returns."""
+        if not os.path.isdir(path):
+            raise InputError(
+                f"{os.fspath(path)} is not a directory. Write the checkpoint's files into one, and pass that."
+            )
+        return cls(path)
+
+    @contextmanager
+    def as_directory(self) -> Iterator[str]:
+        """The stored directory itself: read it, but do not change it."""
+        yield self._existing_path()
+
+    def to_directory(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Copy the files to `path`, or to a new temporary directory, and return where they are."""
+        source = self._existing_path()
+        target = os.fspath(path) if path is not None else tempfile.mkdtemp(prefix="checkpoint_")
+        return shutil.copytree(source, target, dirs_exist_ok=True)
+
+    def load(self) -> Any:
+        """The object that was given as `checkpoint=`. This unpickles: load only what you trust."""
+        self._existing_path()
+        if not self.holds_object:
+            raise InputError(f"{self.path} holds files, not a pickled object. Read them with as_directory() or .path.")
+        with open(os.path.join(self.path, OBJECT_FILE), "rb") as file:
+            return pickle.load(file)
+
+    @property
+    def holds_object(self) -> bool:
+        return os.path.isfile(os.path.join(self.path, OBJECT_FILE))
+
+    def _existing_path(self) -> str:
+        if not os.path.isdir(self.path):
+            raise StorageError(
+                f"The checkpoint {self.path} is gone. If the experiment has moved, load it from its new place."
+            )
+        return self.path
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Checkpoint) and other.path == self.path
+
+    def __hash__(self) -> int:
+        return hash(self.path)
+
+    def __repr__(self) -> str:
+        return f"Checkpoint({self.path!r})"

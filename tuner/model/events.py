@@ -1,0 +1,152 @@
+"""The lines of the journal. Searchers and schedulers observe the ones that are about a trial.
+
+Fields named `scores` are never written: they are worked out from the metrics when an event is applied.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from tuner.model.decision import Decision, Word
+
+Scores = tuple[float, ...]  # one for each objective; lower is better; infinity stands for NaN and inf
+
+
+class StopReason(Word):
+    COMPLETED = "completed"
+    STOP_CONDITION = "stop_condition"
+    SCHEDULER = "scheduler"
+    TIME_BUDGET = "time_budget"
+    TIMEOUT = "timeout"
+    ERROR = "error"
+
+
+def trial_id_of(number: int) -> str:
+    return f"t{number:05d}"
+
+
+class Event(msgspec.Struct, tag_field="event", omit_defaults=True, kw_only=True, gc=False):
+    time: float  # seconds since the epoch
+
+
+class RunStarted(Event, tag="run"):
+    """A driver has opened the experiment. `changes` has the old and new value of each changed setting."""
+
+    changes: dict[str, Any] = {}
+
+
+class RunFinished(Event, tag="finished"):
+    """Nothing was left to do. A later run with a larger budget may add to it."""
+
+
+class Notice(Event, tag="notice"):
+    """A warning that the user was shown."""
+
+    text: str
+
+
+class CheckpointsDropped(Event, tag="dropped"):
+    """These checkpoints, as (trial, path), are beyond the limits. Their files go once this is synced."""
+
+    checkpoints: list[tuple[int, str]]
+
+
+class TrialEvent(Event):
+    trial: int  # the trial's number, from 0
+
+    @property
+    def trial_id(self) -> str:
+        return trial_id_of(self.trial)
+
+
+class TrialCreated(TrialEvent, tag="created"):
+    config: Any
+    point: list[Any] = []  # snapped; NaN, written as null, where a dimension is switched off
+    cell: int = 0  # of the grid
+    repeat: int = 0  # repeats of one config have consecutive numbers
+    given: int | None = None  # its index in points_to_evaluate
+    note: Any = None  # from the searcher, to itself
+
+
+class TrialStarted(TrialEvent, tag="started"):
+    pass
+
+
+class TrialReported(TrialEvent, tag="result"):
+    """A result, its checkpoint and the decision on it. No decision means continue."""
+
+    iteration: int
+    metrics: Any
+    step_s: float = 0.0
+    total_s: float = 0.0
+    checkpoint: str | None = None
+    temporary: bool = False  # the checkpoint was taken only so that the trial could be resumed or cloned
+    decision: Decision | None = None
+    reason: StopReason | None = None  # with a STOP
+    donated: str | None = None  # with an EXPLOIT: the donor's checkpoint
+    scores: Scores | None = None
+
+    @property
+    def score(self) -> float | None:
+        """The first objective, lower is better; None if this result lacks it."""
+        return self.scores[0] if self.scores else None
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """The metrics, with the fields that tuner adds."""
+        result = dict(self.metrics)
+        result.setdefault("time_this_iter_s", self.step_s)
+        result.setdefault("time_total_s", self.total_s)
+        result.setdefault("timestamp", self.time)
+        result.update(training_iteration=self.iteration, trial_id=self.trial_id, done=self.reason is not None)
+        return result
+
+
+class TrialExploited(TrialEvent, tag="exploited"):
+    """The trial takes a donor's checkpoint and a new config. Also follows a result with such a decision."""
+
+    decision: Decision
+    donated: str
+
+
+class TrialRewound(TrialEvent, tag="rewound"):
+    """The trial goes back to a checkpoint, or to 0. Its results after `iteration` no longer count."""
+
+    iteration: int
+    why: str
+    checkpoint: str | None = None
+    error: str | None = None  # set when this is a retry that counts against max_failures
+
+
+class TrialEnded(TrialEvent, tag="ended"):
+    """The trial is in a final state. Also follows a result whose decision is STOP."""
+
+    reason: StopReason
+    detail: str
+    error: str | None = None
+    scores: Scores | None = None  # its last; None if it failed or never reported the metric
+    iteration: int = 0  # like `scores`, filled in when the event is applied
+
+    @property
+    def score(self) -> float | None:
+        return self.scores[0] if self.scores else None
+
+    @property
+    def failed(self) -> bool:
+        return self.error is not None
+
+
+AnyEvent = (
+    RunStarted
+    | RunFinished
+    | Notice
+    | CheckpointsDropped
+    | TrialCreated
+    | TrialStarted
+    | TrialReported
+    | TrialExploited
+    | TrialRewound
+    | TrialEnded
+)

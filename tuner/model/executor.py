@@ -1,0 +1,94 @@
+"""The contract between the runner and whatever runs trials."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple, Protocol
+
+from tuner.model.resources import Resources
+
+CLEANUP_LIMIT_S = 15.0  # how long a stopped trial may spend in `finally` blocks and `cleanup()`
+
+
+@dataclass(eq=False)
+class Job:
+    """One attempt at a trial: from its start or a checkpoint, until it ends, pauses or fails."""
+
+    trial: int
+    attempt: int
+    config: dict[str, Any]
+    seed: int
+    resources: Resources
+    iteration: int = 0
+    total_s: float = 0.0
+    checkpoint: str | None = None
+
+
+class Report(NamedTuple):
+    iteration: int
+    metrics: dict[str, Any]
+    step_s: float
+    total_s: float
+    checkpoint: str | None = None  # relative to the experiment's folder, and already synced
+    on_request: bool = False  # the checkpoint answers Reply.SAVE
+
+
+class Reply(Enum):
+    CONTINUE = 1
+    SAVE = 2  # send this report again, with a checkpoint
+    PAUSE = 3
+    STOP = 4
+
+
+class Blame(Enum):
+    TRIAL = 1
+    NODE = 2  # the machine went away: run it again, at no cost to max_failures
+    STORAGE = 3  # the experiment's folder cannot be written: no trial can go on
+
+
+class Failure(NamedTuple):
+    summary: str  # one line
+    details: str  # the traceback, as text
+    blame: Blame = Blame.TRIAL
+
+
+class Listener(Protocol):
+    """The runner, as an executor sees it. It is called only from inside `wait` and `retire_all`."""
+
+    def on_begin(self, job: Job) -> None: ...
+
+    def on_report(self, job: Job, report: Report) -> Reply: ...
+
+    def on_output(self, job: Job, text: str) -> None: ...
+
+    def on_exit(self, job: Job, failure: Failure | None) -> None:
+        """Exactly once for each job."""
+
+    def on_warning(self, text: str) -> None: ...
+
+
+class Executor(Protocol):
+    is_concurrent: bool  # whether trials run while the runner does something else
+
+    def now(self) -> float: ...
+
+    def has_room(self) -> bool:
+        """Whether a job started now would not have to queue."""
+
+    def start(self, job: Job) -> None: ...
+
+    def abort(self, job: Job) -> None:
+        """Unwind a job without waiting for its next report, and kill it if it does not comply."""
+
+    def wait(self, timeout_s: float, listener: Listener) -> None:
+        """Block until something happens, and tell the listener of everything that has."""
+
+    def wake(self, interrupt: bool = False) -> None:
+        """Make `wait` return. Safe in threads and signal handlers; `interrupt` says that it is the latter."""
+
+    def retire_all(self) -> None:
+        """With no job left, let every process end in its own time, within a limit."""
+
+    def close(self) -> None:
+        """End every process at once."""

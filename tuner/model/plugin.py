@@ -1,0 +1,79 @@
+"""What searchers and schedulers have in common."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from tuner.errors import InputError, UnknownArgumentError, brief, did_you_mean
+from tuner.model.events import TrialEvent
+from tuner.model.objective import Objective
+from tuner.space.domains import is_number
+
+P = TypeVar("P", bound="Plugin")
+
+
+class Plugin:
+    """Its constructor's arguments are recorded, and its state is rebuilt by replay, so it is never pickled."""
+
+    metric: str | Sequence[str] | None = None
+    mode: str | Sequence[str] | None = None
+    objective = Objective()  # the experiment's; set before `setup`
+    needs_metric = False
+    multi_objective = True  # whether it can work with several metrics
+
+    _call: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})
+    _in_use = False
+
+    def __new__(cls: type[P], *args: Any, **kwargs: Any) -> P:
+        parameters = inspect.signature(cls.__init__).parameters
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            for name in kwargs:
+                if name not in parameters:
+                    hint = did_you_mean(name, list(parameters)[1:])
+                    raise UnknownArgumentError(f"{cls.__name__} has no such argument. {hint}", (name,))
+        plugin = super().__new__(cls)
+        plugin._call = (args, kwargs)
+        return plugin
+
+    def __init__(self, metric: str | Sequence[str] | None = None, mode: str | Sequence[str] | None = None) -> None:
+        self.metric, self.mode = metric, mode
+
+    def observe(self, event: TrialEvent) -> None:
+        """Learn from an event. No other method may change what later calls return."""
+
+
+def arguments_of(plugin: Plugin) -> dict[str, Any]:
+    """Its constructor's arguments by name, defaults included."""
+    args, kwargs = plugin._call
+    signature = inspect.signature(type(plugin).__init__)
+    bound = signature.bind(plugin, *args, **kwargs)
+    bound.apply_defaults()
+    arguments: dict[str, Any] = {}
+    for name, value in list(bound.arguments.items())[1:]:
+        kind = signature.parameters[name].kind
+        if kind is inspect.Parameter.VAR_KEYWORD:
+            arguments.update(value)
+        elif kind is not inspect.Parameter.VAR_POSITIONAL or value:
+            arguments[name] = value
+    return arguments
+
+
+def unused(plugin: P) -> P:
+    """The plug-in itself the first time, and after that a new one made with the same arguments."""
+    if plugin._in_use:
+        args, kwargs = plugin._call
+        plugin = type(plugin)(*args, **kwargs)
+    plugin._in_use = True
+    return plugin
+
+
+def at_least(name: str, value: Any, lowest: float, whole: bool = False) -> Any:
+    """Check a numeric argument, and return it as a plain Python number."""
+    is_whole = is_number(value) and math.isfinite(value) and value == int(value)
+    if not is_number(value) or not value >= lowest or (whole and not is_whole):
+        kind = "a whole number" if whole else "a number"
+        raise InputError(f"must be {kind} of at least {lowest}, got {brief(value)}.", (name,))
+    return int(value) if is_whole else float(value)

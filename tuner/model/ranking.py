@@ -1,0 +1,25 @@
+"""How trials are compared. The repeats of one config count as one, by their mean."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tuner.model.events import Scores
+from tuner.model.objective import mean_scores
+from tuner.model.trial import Status, Trial
+
+
+def repeats_of(trial: Trial, trials: Sequence[Trial], repeats: int) -> Sequence[Trial]:
+    """The trials so far that share this one's config, itself included."""
+    first = trial.number - trial._created.repeat
+    return trials[first : first + repeats]
+
+
+def config_scores(repeats: Iterable[Scores | None]) -> Scores | None:
+    """The mean over the repeats that have a score. One that is not finite makes the mean worst."""
+    scores = [each for each in repeats if each]
+    return mean_scores(scores) if scores else None
+
+
+def final_scores(trial: Trial) -> Scores | None:
+    return None if trial.status is Status.ERROR else trial.scores

@@ -1,0 +1,1 @@
+"""The experiment's folder: its record, journal, lock and checkpoints."""

@@ -1,0 +1,83 @@
+"""Writing that survives a power cut, and what to say when writing fails."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from tuner.errors import StorageError
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+DISK_TROUBLE = (*NO_ROOM, errno.EROFS, errno.EIO)
+_NEARLY_FULL = 2**18
+
+
+class CannotWriteError(StorageError):
+    """The disk is to blame, and no trial."""
+
+
+def cannot_write(path: str, error: OSError) -> CannotWriteError:
+    if error.errno in NO_ROOM:
+        fix = "Everything recorded so far is safe. Free some space, then resume."
+    elif error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+        fix = "The folder is read-only. Make it writable, or use a copy or another storage_path."
+    else:
+        fix = "Check the path and its disk, then try again."
+    return CannotWriteError(f"Cannot write {path}: {error.strerror or error}. {fix}")
+
+
+def full_disk(folder: str) -> CannotWriteError | None:
+    """Libraries wrap a failed write in errors of their own, so the state of the disk is the evidence."""
+    with suppress(OSError):
+        if shutil.disk_usage(folder).free < _NEARLY_FULL:
+            return cannot_write(folder, OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
+    return None
+
+
+@contextmanager
+def writing(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise cannot_write(path, error) from error
+
+
+def sync_path(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some filesystems cannot sync a directory
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def sync_tree(root: str, relative: str) -> None:
+    """Sync a folder's contents, and each folder on the way to it from `root`."""
+    for folder, _, files in os.walk(os.path.join(root, relative)):
+        for name in files:
+            if os.path.isfile(path := os.path.join(folder, name)):
+                sync_path(path)
+        sync_path(folder)
+    while relative:
+        relative = os.path.dirname(relative)
+        sync_path(os.path.join(root, relative))
+
+
+def replace_atomically(path: str, data: bytes) -> None:
+    draft = f"{path}.new"
+    with writing(path):
+        try:
+            with open(draft, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, path)
+        finally:
+            with suppress(OSError):
+                os.unlink(draft)
+        sync_path(os.path.dirname(path))

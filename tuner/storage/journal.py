@@ -1,0 +1,197 @@
+"""The journal: append-only, written before anything is acknowledged, and synced off the event loop."""
+
+from __future__ import annotations
+
+import io
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import BinaryIO
+
+from tuner.errors import BadResultError, StorageError
+from tuner.model.events import Event
+from tuner.model.state import OutOfOrderError
+from tuner.space.values import Objects
+from tuner.storage.disk import cannot_write, writing
+from tuner.storage.lines import from_line, to_line
+
+JOURNAL_FILE = "journal.jsonl"
+SYNC_INTERVAL_S = 1.0
+_SMALL = 32 * 2**20
+_MALFORMED = (ValueError, TypeError, KeyError, RecursionError, OverflowError)
+
+
+class Snapshot:
+    """The whole lines that a journal held at one moment.
+
+    A small journal is copied, so that results can still be read after the folder has gone.
+    """
+
+    def __init__(self, path: str, data: bytes | None = None) -> None:
+        self.path, self._data = path, data
+        self.size = self.file_size = len(data or b"")
+        if data is not None:
+            return
+        with self._open() as file:
+            self.file_size = file.seek(0, os.SEEK_END)
+            self.size = _end_of_last_line(file, self.file_size)
+            if self.size <= _SMALL:
+                file.seek(0)
+                self._data = file.read(self.size)
+        if self.file_size == 0:
+            raise StorageError(
+                f"{path} is empty, so the experiment's results are gone. Restore it from a backup, "
+                "or start again under another name."
+            )
+
+    def replay(self, objects: Objects, apply: Callable[[Event], object]) -> None:
+        for number, event in enumerate(self.events(objects), 1):
+            try:
+                apply(event)
+            except (OutOfOrderError, BadResultError) as error:
+                raise self._damaged(number, error) from None
+
+    def events(self, objects: Objects) -> Iterator[Event]:
+        remaining = self.size
+        with self._open() as file:
+            for number, line in enumerate(file, 1):
+                remaining -= len(line)
+                if remaining < 0:
+                    return
+                try:
+                    event = from_line(line, objects)
+                except _MALFORMED as error:
+                    raise self._damaged(number, error) from None
+                yield event
+
+    def _open(self) -> BinaryIO:
+        try:
+            return open(self.path, "rb") if self._data is None else io.BytesIO(self._data)
+        except OSError as error:
+            raise StorageError(
+                f"Cannot read {self.path}: {error.strerror}. It holds all of the experiment's results: "
+                "restore it from a backup, or start again under another name."
+            ) from None
+
+    def _damaged(self, number: int, error: Exception) -> StorageError:
+        way_out = "start again under another name"
+        if number > 1:
+            way_out = (
+                f"keep what came before: in a copy of the folder, cut the file to its first {number - 1} "
+                f"lines (head -n {number - 1}) and resume that"
+            )
+        return StorageError(
+            f"{self.path}:{number}: this line is damaged ({error}). Nothing was changed. "
+            f"Repair the line or restore the file from a backup, or else {way_out}."
+        )
+
+
+def _end_of_last_line(file: BinaryIO, size: int) -> int:
+    while size:
+        start = file.seek(max(size - 65536, 0))
+        if (found := file.read(size - start).rfind(b"\n")) >= 0:
+            return start + found + 1
+        size = start
+    return 0
+
+
+class Journal:
+    """Appends to the first `size` bytes of the file. Anything after them is a torn line, and is cut off."""
+
+    def __init__(self, path: str, objects: Objects, size: int) -> None:
+        self._path, self._objects, self._size = path, objects, size
+        with writing(path):
+            self._file = open(path, "ab", buffering=0)  # noqa: SIM115
+            self._file.truncate(size)
+        self._syncer = _Syncer(self._file)
+        self._close = weakref.finalize(self, self._syncer.close)
+
+    def append(self, event: Event) -> None:
+        """When this returns the line is with the operating system, where a SIGKILL cannot touch it."""
+        line = to_line(event, self._objects)
+        try:
+            if self._syncer.error:
+                raise self._syncer.error
+            written = self._file.write(line)
+            while written < len(line):
+                written += self._file.write(line[written:])
+        except OSError as error:
+            with suppress(OSError):
+                self._file.truncate(self._size)
+            raise cannot_write(self._path, error) from error
+        self._size += written
+        self._syncer.is_due = True
+
+    def after_sync(self, action: Callable[[], None]) -> None:
+        """Run `action`, off this thread, once everything appended so far is on the disk."""
+        self._syncer.defer(action)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self._path)
+
+    def close(self) -> None:
+        if self._close.alive:
+            self._close()
+            if self._syncer.error:
+                raise cannot_write(self._path, self._syncer.error)
+
+
+class _Syncer:
+    def __init__(self, file: BinaryIO) -> None:
+        self.is_due = False
+        self.error: OSError | None = None
+        self._file = file
+        self._actions: list[Callable[[], None]] = []
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="tuner-journal", daemon=True)
+        self._thread.start()
+
+    def defer(self, action: Callable[[], None]) -> None:
+        self._actions.append(action)
+
+    def close(self) -> None:
+        self._closing.set()
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def _run(self) -> None:
+        with self._file:
+            while not self._closing.wait(SYNC_INTERVAL_S):
+                self._sync()
+            self._sync()
+
+    def _sync(self) -> None:
+        ready = len(self._actions)  # counted first: later ones wait for lines that this sync may miss
+        if self.error or not (self.is_due or ready):
+            return
+        self.is_due = False
+        try:
+            os.fsync(self._file.fileno())
+        except OSError as error:
+            self.error = error
+            return
+        for action in self._actions[:ready]:
+            action()
+        del self._actions[:ready]
+
+
+class MemoryJournal:
+    """The journal of a study that has no folder."""
+
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+        self._data = bytearray()
+
+    def append(self, event: Event) -> None:
+        self._data += to_line(event, self._objects)
+
+    def after_sync(self, action: Callable[[], None]) -> None:
+        action()
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot("<memory>", bytes(self._data))
+
+    def close(self) -> None:
+        pass

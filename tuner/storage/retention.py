@@ -1,0 +1,162 @@
+"""Decides which checkpoints are beyond the limits, and holds back the ones that are still needed."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections import defaultdict
+
+from tuner.model.events import (
+    CheckpointsDropped,
+    Event,
+    Scores,
+    TrialEnded,
+    TrialExploited,
+    TrialReported,
+    TrialRewound,
+)
+from tuner.model.objective import WORST, Objective, dominates
+from tuner.model.ranking import config_scores, final_scores, repeats_of
+from tuner.model.state import ExperimentState
+from tuner.model.trial import Status, Trial
+
+Entry = tuple[float, int, int, str]  # score, newest first, trial, path
+
+
+class Retention:
+    """A checkpoint that falls out of either ranking is surplus, and goes as soon as nothing needs it."""
+
+    def __init__(
+        self,
+        state: ExperimentState,
+        per_trial: int | None,
+        overall: int | None,
+        ranked_by: Objective,
+        repeats: int,
+    ) -> None:
+        self._state, self._ranked_by, self._repeats = state, ranked_by, repeats
+        self._per_trial, self._overall = per_trial, overall
+        self._is_limited = bool(per_trial or overall)
+        self._best_of_trial: dict[int, list[Entry]] = defaultdict(list)
+        self._best_overall: list[Entry] = []
+        self._count = 0
+        self._temporary: dict[int, TrialReported] = {}  # by trial, until superseded
+        self._surplus: dict[int, set[str]] = defaultdict(set)
+        self._to_review: set[int] = set()
+        self._borrowers: dict[str, set[int]] = defaultdict(set)
+        self._lender_of: dict[int, int] = {}
+        self._leaders: dict[int, Scores] = {}  # the best config, or the Pareto front, by first trial
+        self._best_step: tuple[float, int, str] = (math.inf, -1, "")
+
+    def observe(self, event: Event) -> None:
+        if type(event) is TrialReported:
+            if event.checkpoint:
+                self._on_checkpoint(event, event.checkpoint)
+        elif type(event) is TrialExploited:
+            self._review(event.trial)
+            self._borrowers[event.donated].add(event.trial)
+            self._lender_of[event.trial] = event.decision.donor or 0
+        elif type(event) is TrialEnded:
+            self._on_ended(self._state.trials[event.trial])
+        elif type(event) is TrialRewound:
+            self._forget_lost(self._state.trials[event.trial])
+        elif type(event) is CheckpointsDropped:
+            for number in {number for number, _ in event.checkpoints}:
+                self._forget_lost(self._state.trials[number])
+
+    def due(self) -> list[tuple[int, str]]:
+        """The surplus checkpoints that nothing needs any more."""
+        due = [
+            (number, path)
+            for number in sorted(self._to_review)
+            for path in sorted(self._surplus.get(number, ()))
+            if not self._is_needed(self._state.trials[number], path)
+        ]
+        self._to_review.clear()
+        return due
+
+    def _on_checkpoint(self, result: TrialReported, path: str) -> None:
+        self._review(result.trial)
+        if superseded := self._temporary.pop(result.trial, None):
+            self._surplus[result.trial].add(superseded.checkpoint or "")
+        if result.temporary:
+            self._temporary[result.trial] = result
+            return
+        self._rank(result, path)
+        if result.score is not None and result.score < self._best_step[0]:
+            self._to_review.add(self._best_step[1])
+            self._best_step = (result.score, result.trial, path)
+
+    def _on_ended(self, trial: Trial) -> None:
+        self._review(trial.number)
+        if trial.status is Status.TERMINATED and (last := self._temporary.pop(trial.number, None)):
+            self._rank(last, last.checkpoint or "")
+        if not self._is_limited:
+            return
+        repeats = repeats_of(trial, self._state.trials, self._repeats)
+        self._to_review.update(each.number for each in repeats)
+        scores = config_scores(map(final_scores, repeats))
+        if self._is_settled(trial) and scores and WORST not in scores:
+            self._challenge_leaders(repeats[0].number, scores)
+
+    def _challenge_leaders(self, first: int, scores: Scores) -> None:
+        def beats(left: tuple[int, Scores], right: tuple[int, Scores]) -> bool:
+            return dominates(left[1], right[1]) or (left[1] == right[1] and left[0] < right[0])
+
+        self._leaders.pop(first, None)
+        if any(beats(leader, (first, scores)) for leader in self._leaders.items()):
+            return
+        for beaten in [leader[0] for leader in self._leaders.items() if beats((first, scores), leader)]:
+            del self._leaders[beaten]
+            self._to_review.update(range(beaten, beaten + self._repeats))
+        self._leaders[first] = scores
+
+    def _rank(self, result: TrialReported, path: str) -> None:
+        if not self._is_limited:
+            return
+        self._count += 1
+        scores = self._ranked_by.scores(result)
+        entry = (scores[0] if scores else WORST, -self._count, result.trial, path)
+        own = self._best_of_trial[result.trial]
+        bisect.insort(own, entry)
+        if self._overall:
+            bisect.insort(self._best_overall, entry)
+        if self._per_trial and len(own) > self._per_trial:
+            self._demote(own[-1])
+        if self._overall and len(self._best_overall) > self._overall:
+            self._demote(self._best_overall[-1])
+
+    def _demote(self, entry: Entry) -> None:
+        number, path = entry[2:]
+        self._best_of_trial[number].remove(entry)
+        if entry in self._best_overall:
+            self._best_overall.remove(entry)
+        self._surplus[number].add(path)
+        self._to_review.add(number)
+
+    def _forget_lost(self, trial: Trial) -> None:
+        for entry in [e for e in self._best_of_trial.get(trial.number, ()) if e[3] not in trial._checkpoints]:
+            self._demote(entry)
+        if trial.number in self._surplus:
+            self._surplus[trial.number].intersection_update(trial._checkpoints)
+        if (last := self._temporary.get(trial.number)) and last.checkpoint not in trial._checkpoints:
+            del self._temporary[trial.number]
+
+    def _review(self, number: int) -> None:
+        """The trial has moved on, which may free a checkpoint of its own or of its donor."""
+        self._to_review.update((number, self._lender_of.get(number, number)))
+
+    def _is_settled(self, trial: Trial) -> bool:
+        repeats = repeats_of(trial, self._state.trials, self._repeats)
+        return len(repeats) == self._repeats and all(each.is_finished() for each in repeats)
+
+    def _is_needed(self, trial: Trial, path: str) -> bool:
+        if path == self._best_step[2]:
+            return True
+        for number in (trial.number, *self._borrowers.get(path, ())):
+            user = self._state.trials[number]
+            if user.status is not Status.TERMINATED and user._restart and user._restart.path == path:
+                return True
+        may_win = not self._is_settled(trial) or trial.number - trial._created.repeat in self._leaders
+        point = trial._point_before(trial._scored.iteration) if may_win and trial._scored else None
+        return point is not None and point.path == path
