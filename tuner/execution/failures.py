@@ -1,0 +1,30 @@
+"""Exceptions as text, because some cannot be pickled."""
+
+from __future__ import annotations
+
+import os
+import traceback
+
+from tuner.errors import TunerError
+from tuner.model.executor import Blame, Failure
+from tuner.storage.disk import CannotWriteError, full_disk
+
+_OWN_CODE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+
+
+def failure_of(error: BaseException, folder: str) -> Failure:
+    """`folder` is the experiment's: a trial is not to blame when that is full."""
+    if trouble := error if isinstance(error, CannotWriteError) else full_disk(folder):
+        return Failure(str(trouble), str(trouble), Blame.STORAGE)
+    trace = error.__traceback__
+    while trace and trace.tb_frame.f_code.co_filename.startswith(_OWN_CODE):
+        trace = trace.tb_next
+    details = "".join(traceback.format_exception(type(error), error, trace))
+    try:
+        lines = str(error).strip().splitlines()
+    except Exception:
+        lines = []
+    # Ray's wrapper around a task's error ends with the line that matters.
+    message = "" if not lines else lines[-1] if "RayTaskError" in type(error).__name__ else lines[0]
+    summary = message if isinstance(error, TunerError) else f"{type(error).__name__}: {message}".rstrip(": ")
+    return Failure(summary[:500], details[-100_000:])

@@ -1,0 +1,111 @@
+"""Runs one trial at a time in this process, where `breakpoint()` works and nothing is pickled."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout
+from typing import Any, TextIO
+
+from tuner.execution.attempt import Attempt
+from tuner.execution.plan import Plan
+from tuner.execution.trainable import Bound
+from tuner.model.executor import Job, Listener, Reply, Report
+from tuner.space.computed import global_generators_restored
+
+
+class InlineExecutor:
+    is_concurrent = False
+
+    def __init__(self, trainable: Bound, plan: Plan) -> None:
+        self._trainable, self._plan = trainable, plan
+        self._job: Job | None = None
+        self._attempt: Attempt | None = None
+        self._is_aborted = False
+
+    def now(self) -> float:
+        return time.time()
+
+    def has_room(self) -> bool:
+        return self._job is None
+
+    def start(self, job: Job) -> None:
+        self._job, self._is_aborted = job, False
+
+    def abort(self, job: Job) -> None:
+        self._is_aborted = True
+
+    def wait(self, timeout_s: float, listener: Listener) -> None:
+        job, failure = self._job, None
+        if job is None:
+            return
+        if not self._is_aborted:
+            link = _DirectLink(self._plan.folder, job, listener)
+            listener.on_begin(job)
+            self._attempt = Attempt(job, self._trainable, self._plan, link)
+            stdout, stderr = _Tee(sys.stdout, link.copy_output), _Tee(sys.stderr, link.copy_output)
+            try:
+                with global_generators_restored(), redirect_stdout(stdout), redirect_stderr(stderr):
+                    failure = self._attempt.run()
+            finally:
+                self._attempt = None
+                stdout.detach_copy()
+                stderr.detach_copy()
+            if link.drivers_error:
+                raise link.drivers_error
+        self._job = None
+        listener.on_exit(job, failure)
+
+    def wake(self, interrupt: bool = False) -> None:
+        if interrupt and self._attempt:
+            self._attempt.interrupt()
+
+    def retire_all(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class _DirectLink:
+    def __init__(self, root: str, job: Job, listener: Listener) -> None:
+        self.root, self._job, self._listener = root, job, listener
+        self.drivers_error: BaseException | None = None
+        self._streams = sys.stdout, sys.stderr
+
+    def exchange(self, report: Report) -> Reply:
+        try:
+            with redirect_stdout(self._streams[0]), redirect_stderr(self._streams[1]):
+                return self._listener.on_report(self._job, report)
+        except BaseException as error:  # not the trial's to catch, nor to be blamed for
+            self.drivers_error = error
+            return Reply.STOP
+
+    def copy_output(self, text: str) -> None:
+        self._listener.on_output(self._job, text)
+
+    def publish(self, relative: str) -> None:
+        pass
+
+    def fetch(self, relative: str) -> None:
+        pass
+
+
+class _Tee:
+    def __init__(self, stream: TextIO, copy: Callable[[str], None]) -> None:
+        self._stream = stream
+        self._copy: Callable[[str], None] | None = copy
+
+    def write(self, text: str) -> int:
+        written = self._stream.write(text)
+        if self._copy:
+            self._copy(text)
+        return written
+
+    def detach_copy(self) -> None:
+        """A logging handler made in the trial may hold on to this stream."""
+        self._copy = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

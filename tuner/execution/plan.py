@@ -1,0 +1,16 @@
+"""What an executor needs to know about the experiment whose trials it runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    folder: str
+    launch_dir: str
+    metrics: tuple[str, ...]
+    checkpoint_freq: int
+    reuse_actors: bool | Literal["auto"]

@@ -1,0 +1,1 @@
+"""Runs trials on warm Ray actors. It uses Ray core only."""

@@ -1,0 +1,268 @@
+"""The Ray executor: turns actors' messages and deaths into calls on the runner."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from tuner.errors import TunerError
+from tuner.execution.plan import Plan
+from tuner.execution.ray.actor import Briefing
+from tuner.execution.ray.cluster import Cluster, shortfall
+from tuner.execution.ray.gateway import Gateway
+from tuner.execution.ray.hub import Connection, Hub
+from tuner.execution.ray.payload import Payload
+from tuner.execution.ray.pool import Pool
+from tuner.execution.ray.sources import Sources
+from tuner.execution.ray.stalls import StallWatch
+from tuner.execution.ray.wire import Abort, Exit, Hello, Output, Ready, Retire, Unwinding
+from tuner.execution.ray.worker import Worker
+from tuner.model.executor import CLEANUP_LIMIT_S, Blame, Failure, Job, Listener, Reply, Report
+from tuner.model.resources import Resources
+from tuner.space.values import Objects, to_json
+from tuner.storage.lock import owner_text
+
+_TICK_S = 0.5
+_UNRESPONSIVE_S = 2.0
+_RETIRE_S = 5.0
+_IDLE_S = 60.0
+_FAILED_STARTS = 5
+_PER_PROCESS_VARIABLES = ("RAY_", "CUDA_VISIBLE_DEVICES", "TUNER_ACTOR")
+
+
+class RayExecutor:
+    is_concurrent = True
+
+    def __init__(self, payload: Payload, sources: Sources, objects: Objects, plan: Plan, address: str | None) -> None:
+        self._objects, self._plan = objects, plan
+        self._cluster = Cluster(address)
+        self._hub = Hub(self._on_message)
+        self._pool = Pool(self._cluster, self._spawn)
+        self._stalls = StallWatch(self._cluster, self._pool)
+        self._numbers = itertools.count()
+        self._listener: Listener
+        self._next_tick = time.monotonic() + _TICK_S
+        self._failed_starts = 0
+        self._verdicts: list[tuple[float, Worker, Failure]] = []
+        self._gateway = None
+        try:
+            self._briefing = ray.put(self._brief(payload, sources))
+            if self._cluster.may_grow:
+                here = NodeAffinitySchedulingStrategy(self._cluster.driver_node, soft=False)
+                options = {
+                    "num_cpus": 0,
+                    "max_restarts": -1,
+                    "max_concurrency": 100_000,
+                    "scheduling_strategy": here,
+                }
+                self._gateway = ray.remote(Gateway).options(**options).remote(self._hub.port, plan.folder, sources)
+        except BaseException:
+            self.close()
+            raise
+
+    def now(self) -> float:
+        return time.time()
+
+    def has_room(self) -> bool:
+        return self._pool.has_room()
+
+    def start(self, job: Job) -> None:
+        if not self._cluster.may_grow and not self._cluster.slots(job.resources):
+            reason = shortfall(job.resources, self._cluster.nodes)
+            self._hub.call_soon(lambda: self._listener.on_exit(job, Failure(reason, reason)))
+            return
+        worker = self._pool.assign(job)
+        if worker.is_ready:
+            self._send_job(worker)
+        else:
+            self._employ_idle()
+
+    def abort(self, job: Job) -> None:
+        worker = self._pool.by_job.get(job)
+        if worker is None or worker.is_aborted or worker.deadline:
+            return
+        worker.is_aborted = True
+        if worker.is_ready:
+            worker.send(Abort())
+            worker.deadline = time.monotonic() + _UNRESPONSIVE_S
+        else:
+            self._pool.take_job_from(worker)
+            self._hub.call_soon(lambda: self._listener.on_exit(job, None))
+            self._retire(worker)
+
+    def wait(self, timeout_s: float, listener: Listener) -> None:
+        self._listener = listener
+        self._hub.wait(max(min(timeout_s, self._next_tick - time.monotonic()), 0))
+        if time.monotonic() >= self._next_tick:
+            self._tick()
+
+    def wake(self, interrupt: bool = False) -> None:
+        self._hub.wake()
+
+    def retire_all(self) -> None:
+        """Let idle actors run their exit handlers."""
+        for worker in list(self._pool.workers.values()):
+            self._retire(worker)
+        while any(worker.is_ready for worker in self._pool.workers.values()):
+            self.wait(_TICK_S, self._listener)
+
+    def close(self) -> None:
+        """An embedded Ray may be dead already, and calls to it would block; it takes its actors with it."""
+        through_ray = not self._cluster.is_embedded
+        try:
+            self._hub.close()
+            for worker in self._pool.workers.values():
+                worker.kill_here()
+                worker.release(through_ray)
+            if self._gateway:
+                ray.kill(self._gateway)
+        finally:
+            self._pool.workers.clear()
+            self._briefing = self._gateway = None
+            self._cluster.close()
+
+    def _brief(self, payload: Payload, sources: Sources) -> Briefing:
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(_PER_PROCESS_VARIABLES)}
+        may_share = os.environ.get("TUNER_SHARED_FILESYSTEM") != "0"
+        lock_text = (owner_text(self._plan.folder) or None) if may_share else None
+        hub, node = self._hub, self._cluster.driver_node
+        return Briefing(self._plan, payload, sources, environment, node, hub.port, hub.token, lock_text)
+
+    def _spawn(self, resources: Resources) -> Worker:
+        worker = Worker(next(self._numbers), resources, self._briefing, self._gateway)
+        self._when_done(worker.serving, lambda error: self._on_gone(worker, error))
+        return worker
+
+    def _when_done(self, reference: Any, handle: Callable[[BaseException | None], None]) -> None:
+        hub = self._hub
+        reference.future().add_done_callback(lambda done: hub.call_soon(lambda: handle(done.exception())))
+
+    def _send_job(self, worker: Worker) -> None:
+        job = worker.job
+        assert job
+        worker.has_worked, worker.since, worker.recent_output = True, time.monotonic(), b""
+        worker.send(dataclasses.replace(job, config=to_json(job.config, self._objects)))
+        self._hub.call_soon(lambda: self._listener.on_begin(job))
+
+    def _on_message(self, connection: Connection, message: Any) -> None:
+        kind, worker = type(message), connection.owner
+        if kind is Hello and message.worker in self._pool.workers:
+            self._pool.workers[message.worker].greet(connection, message)
+            self._failed_starts = 0
+        elif worker is None:
+            return
+        elif kind is Report and worker.job:
+            self._on_report(worker, message)
+        elif kind is Output:
+            self._on_output(worker, message.data, message.offset)
+        elif kind is Exit:
+            self._on_exit(worker, message.failure)
+        elif kind is Unwinding and worker.job:
+            worker.deadline = time.monotonic() + CLEANUP_LIMIT_S
+        elif kind is Ready and not worker.is_leaving:
+            self._pool.mark_ready(worker)
+            self._send_job(worker) if worker.job else self._employ_idle()
+
+    def _on_report(self, worker: Worker, report: Report) -> None:
+        assert worker.job
+        reply = self._listener.on_report(worker.job, report)
+        worker.send(reply)
+        worker.since = time.monotonic()
+        if reply is Reply.STOP or reply is Reply.PAUSE:
+            worker.deadline = worker.since + CLEANUP_LIMIT_S
+
+    def _on_output(self, worker: Worker, data: bytes, offset: int) -> None:
+        text = worker.note_output(data, offset)
+        if text and worker.job:
+            self._listener.on_output(worker.job, text)
+
+    def _on_exit(self, worker: Worker, failure: Failure | None) -> None:
+        job = self._pool.take_job_from(worker)
+        worker.deadline, worker.since = None, time.monotonic()
+        reuse = self._plan.reuse_actors
+        # A process keeps the GPU memory that its last trial took.
+        is_reusable = not worker.resources["gpu"] if reuse == "auto" else reuse
+        if failure or worker.is_aborted or not is_reusable:
+            self._retire(worker)
+        elif not worker.is_leaving:
+            self._pool.idle.append(worker)
+            self._employ_idle()
+        if job:
+            self._listener.on_exit(job, failure)
+
+    def _employ_idle(self) -> None:
+        for worker in list(self._pool.idle) if self._pool.starting else ():
+            if self._pool.relieve(worker):
+                self._send_job(worker)
+            elif self._pool.is_in_the_way(worker):
+                self._retire(worker)
+
+    def _retire(self, worker: Worker) -> None:
+        if not worker.is_leaving:
+            self._pool.withdraw(worker)
+            worker.send(Retire())
+            worker.deadline = time.monotonic() + _RETIRE_S * worker.is_ready
+
+    def _on_gone(self, worker: Worker, error: BaseException | None) -> None:
+        """Its one Ray call has ended."""
+        was_expected = worker.is_leaving
+        self._pool.withdraw(worker)
+        worker.deadline = None
+        if worker.connection:
+            self._hub.drain_and_drop(worker.connection)
+        self._on_output(worker, worker.last_words(), 0)
+        if error:
+            worker.kill_here()
+        if worker.hello is None and not was_expected:
+            self._on_failed_start(worker, error)
+        elif error and worker.hello and self._cluster.may_grow:
+            self._when_done(worker.clear_its_node(), lambda lost: self._bury(worker, _blame(worker, error, lost)))
+        elif worker.job:
+            # A shutdown signals every process, and the driver's signal may come a moment after this death.
+            self._verdicts.append((time.monotonic() + _TICK_S / 2, worker, worker.cause_of_death(error)))
+        else:
+            self._bury(worker, None)
+
+    def _on_failed_start(self, worker: Worker, error: BaseException | None) -> None:
+        self._failed_starts += 1
+        if self._failed_starts >= _FAILED_STARTS:
+            raise TunerError(
+                "Ray cannot start an actor. Check that every node has the same Python and the same version "
+                f"of tuner-hpo, then resume. Ray said: {error}"
+            )
+        self._bury(worker, Failure("its actor did not start", str(error), Blame.NODE))
+
+    def _bury(self, worker: Worker, failure: Failure | None) -> None:
+        del self._pool.workers[worker.number]
+        worker.release()
+        if job := self._pool.take_job_from(worker):
+            self._listener.on_exit(job, worker.overstayed or failure)
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        self._next_tick = now + _TICK_S
+        self._cluster.refresh()
+        for verdict in [verdict for verdict in self._verdicts if verdict[0] <= now]:
+            self._verdicts.remove(verdict)
+            self._bury(*verdict[1:])
+        for worker in self._pool.workers.values():
+            if worker.deadline and worker.deadline <= now:
+                worker.kill()
+        for worker in [worker for worker in self._pool.idle if now - worker.since > _IDLE_S]:
+            self._retire(worker)
+        self._employ_idle()
+        for warning in self._stalls.check(now):
+            self._listener.on_warning(warning)
+
+
+def _blame(worker: Worker, error: BaseException, node_error: BaseException | None) -> Failure:
+    if node_error:
+        return Failure("its node was lost", str(error), Blame.NODE)
+    return worker.cause_of_death(error)

@@ -1,0 +1,93 @@
+"""Which actor gets which job, and how many actors there are."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from tuner.execution.ray.cluster import Cluster
+from tuner.execution.ray.worker import Worker
+from tuner.model.executor import Job
+from tuner.model.resources import Resources
+
+_OVERDUE_S = 5.0  # an actor that is not up by then is probably waiting for resources that others hold
+
+
+class Pool:
+    """Every worker is starting, idle, busy or leaving. A starting one may already have its job."""
+
+    def __init__(self, cluster: Cluster, spawn: Callable[[Resources], Worker]) -> None:
+        self._cluster, self._spawn = cluster, spawn
+        self.workers: dict[int, Worker] = {}
+        self.idle: list[Worker] = []
+        self.starting: list[Worker] = []
+        self.by_job: dict[Job, Worker] = {}
+        self._jobs_of_shape: Counter[Resources] = Counter()
+        self._blocked: set[Worker] = set()  # overdue, and relieved of their jobs
+        self._last_shape: Resources | None = None
+
+    def has_room(self) -> bool:
+        shape = self._last_shape
+        if self.idle or shape is None or not self.by_job:
+            return True
+        shapes = self._jobs_of_shape + Counter([shape, *(worker.resources for worker in self._blocked)])
+        if sum(count / (self._cluster.slots(each) or 0.5) for each, count in shapes.items()) <= 1 + 1e-9:
+            return True
+        if self._cluster.may_grow and not self.starting:
+            self._add(shape)  # a request that waits is what makes an autoscaler add a node
+        return False
+
+    def assign(self, job: Job) -> Worker:
+        self._last_shape = job.resources
+        worker = next((each for each in self.idle if each.resources == job.resources), None)
+        if worker:
+            self.idle.remove(worker)
+        worker = worker or self._add(job.resources)
+        worker.job, self.by_job[job] = job, worker
+        self._jobs_of_shape[job.resources] += 1
+        return worker
+
+    def take_job_from(self, worker: Worker) -> Job | None:
+        job, worker.job = worker.job, None
+        if job:
+            del self.by_job[job]
+            self._jobs_of_shape[job.resources] -= 1
+        return job
+
+    def mark_ready(self, worker: Worker) -> None:
+        self.starting.remove(worker)
+        self._blocked.discard(worker)
+        worker.is_ready = True
+        if worker.job is None:
+            self.idle.append(worker)
+
+    def relieve(self, worker: Worker) -> bool:
+        """Give an idle worker the job of one that is slow to start."""
+        for slow in self.starting:
+            is_overdue = time.monotonic() - slow.since > _OVERDUE_S
+            if slow.job and slow.resources == worker.resources and (is_overdue or not worker.has_worked):
+                self.idle.remove(worker)
+                worker.job, self.by_job[slow.job], slow.job = slow.job, worker, None
+                if is_overdue and worker.has_worked:
+                    self._blocked.add(slow)
+                return True
+        return False
+
+    def is_in_the_way(self, worker: Worker) -> bool:
+        """Whether a job of another shape may be waiting for this idle worker's resources."""
+        return any(slow.job and slow.resources != worker.resources for slow in self.starting)
+
+    def withdraw(self, worker: Worker) -> None:
+        """It takes no more jobs."""
+        worker.is_leaving = True
+        self._blocked.discard(worker)
+        for group in (self.idle, self.starting):
+            if worker in group:
+                group.remove(worker)
+
+    def _add(self, resources: Resources) -> Worker:
+        worker = self._spawn(resources)
+        self.workers[worker.number] = worker
+        self.starting.append(worker)
+        return worker

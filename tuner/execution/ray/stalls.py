@@ -1,0 +1,68 @@
+"""Says why nothing is happening, when Ray is waiting for resources."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import ray
+
+from tuner.execution.ray import internals
+from tuner.execution.ray.cluster import Cluster, shortfall
+from tuner.execution.ray.pool import Pool
+from tuner.model.events import trial_id_of
+from tuner.model.resources import show_resources
+
+_PATIENCE_S = 10.0
+_INTERVAL_S = 2.0
+
+
+class StallWatch:
+    def __init__(self, cluster: Cluster, pool: Pool) -> None:
+        self._cluster, self._pool = cluster, pool
+        self._next_check = 0.0
+        self._said: set[str] = set()
+
+    def check(self, now: float) -> Iterator[str]:
+        if now < self._next_check:
+            return
+        self._next_check = now + _INTERVAL_S
+        for topic, warning in (*self._waiting_trials(now), *self._waiting_tasks(now)):
+            if topic not in self._said:
+                self._said.add(topic)
+                yield warning
+
+    def _waiting_trials(self, now: float) -> Iterator[tuple[str, str]]:
+        is_anything_up = any(worker.hello for worker in self._pool.workers.values())
+        for worker in self._pool.starting:
+            if worker.job and not self._cluster.slots(worker.resources):
+                yield (
+                    "size",
+                    f"Waiting for the cluster to grow: {shortfall(worker.resources, self._cluster.nodes)}",
+                )
+            elif worker.job and not is_anything_up and now - worker.since > _PATIENCE_S:
+                asked, free = worker.resources.required_resources, ray.available_resources()
+                yield (
+                    "busy",
+                    (
+                        f"No trial can start yet: one needs {show_resources(asked)}, and other work on this Ray "
+                        f"leaves {show_resources({name: free.get(name, 0) for name in asked})}. Waiting for it."
+                    ),
+                )
+
+    def _waiting_tasks(self, now: float) -> Iterator[tuple[str, str]]:
+        silent = [w for w in self._pool.by_job.values() if w.is_ready and now - w.since > _PATIENCE_S]
+        if not silent or "tasks" in self._said:
+            return
+        # Ray names a placement group's resources after the group.
+        wanted = " ".join(name for demand in internals.pending_demands() for name in demand)
+        for worker in silent:
+            if worker.job and worker.group and worker.group.id.hex() in wanted:
+                yield (
+                    "tasks",
+                    (
+                        f"Trial {trial_id_of(worker.job.trial)} may be stalled: it has reported nothing for "
+                        f"{now - worker.since:.0f} s, and Ray tasks or actors that it started are waiting for "
+                        f"resources. They can use only the trial's own bundles, {list(worker.resources.bundles)}. "
+                        'Add a bundle for each, as in resources_per_trial=[{"cpu": 1}, {"cpu": 1}].'
+                    ),
+                )

@@ -1,0 +1,79 @@
+"""What a trial calls while it runs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from tuner.model.checkpoint import Checkpoint
+from tuner.model.resources import Resources
+
+
+@dataclass(frozen=True)
+class TrialContext:
+    """Facts about the running trial. Outside a trial they have harmless defaults."""
+
+    _trial_id: str = "default"
+    _experiment_name: str = "default"
+    _folder: str = "."
+    _resources: Resources | None = None
+    _seed: int = 0
+
+    def get_trial_id(self) -> str:
+        return self._trial_id
+
+    def get_trial_name(self) -> str:
+        return self._trial_id
+
+    def get_experiment_name(self) -> str:
+        return self._experiment_name
+
+    def get_trial_dir(self) -> str:
+        """A folder for the trial's own files, inside the experiment's."""
+        os.makedirs(self._folder, exist_ok=True)
+        return os.path.abspath(self._folder)
+
+    def get_trial_resources(self) -> Resources:
+        """Has `bundles` and `required_resources`; `resources["cpu"]` is the total of one kind."""
+        return self._resources or Resources.parse({})
+
+    def get_seed(self) -> int:
+        """Differs between trials, and stays the same when a trial restarts."""
+        return self._seed
+
+
+class Session(Protocol):
+    context: TrialContext
+
+    def report(self, metrics: Any, checkpoint: Any) -> None: ...
+
+    def get_checkpoint(self) -> Checkpoint | None: ...
+
+
+current: Session | None = None  # not thread-local: a trial may report from any of its threads
+
+
+def report(metrics: Mapping[str, Any] | float | None = None, checkpoint: Any = None, **more: Any) -> None:
+    """Record a result, with a checkpoint if one is given. Once this returns, neither can be lost.
+
+    If the trial is to stop or pause, this does not return: it unwinds the function, past any
+    `except Exception` but through `finally` blocks. Outside a trial it does nothing.
+    """
+    if current is None:
+        return
+    if metrics is None:
+        metrics = more
+    elif more:
+        metrics = {**metrics, **more}  # type: ignore[dict-item]
+    current.report(metrics, checkpoint)
+
+
+def get_checkpoint() -> Checkpoint | None:
+    """The checkpoint to go on from, or None on a fresh start."""
+    return current.get_checkpoint() if current else None
+
+
+def get_context() -> TrialContext:
+    return current.context if current else TrialContext()
