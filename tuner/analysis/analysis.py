@@ -1,0 +1,228 @@
+"""What an experiment found."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections import defaultdict
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tuner.analysis import tables
+from tuner.analysis.best import SCOPES, Best, Standing, best_from, ranked, scores_of, standing_of
+from tuner.errors import InputError, TunerError, closest, did_you_mean
+from tuner.model.checkpoint import Checkpoint
+from tuner.model.history import Row, surviving_rows
+from tuner.model.objective import WORST, Objective
+from tuner.model.state import ExperimentState
+from tuner.model.trial import Home, Status, Trial
+from tuner.space.keys import flatten
+from tuner.space.values import Objects
+from tuner.storage import lock
+from tuner.storage.folder import RECORD_FILE, Record, local_path, read_record
+from tuner.storage.journal import JOURNAL_FILE, Snapshot
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Analysis:
+    """An experiment as it stood when this was made. It remembers the metric and mode."""
+
+    def __init__(self, experiment_path: str | os.PathLike[str]) -> None:
+        folder = local_path(experiment_path)
+        if os.path.basename(folder) in (RECORD_FILE, JOURNAL_FILE):
+            folder = os.path.dirname(folder)
+        record = read_record(folder)
+        writer = lock.writer_of(folder)
+        self._replay(folder, record, Snapshot(os.path.join(folder, JOURNAL_FILE)), record.stored_constants())
+        self._writer = writer
+        if writer is None:
+            self._state.mark_abandoned()
+
+    @classmethod
+    def _read(cls, folder: str, record: Record, snapshot: Snapshot, objects: Objects, scratch: object) -> Analysis:
+        analysis = cls.__new__(cls)
+        analysis._replay(folder, record, snapshot, objects)
+        analysis._scratch = scratch
+        return analysis
+
+    @classmethod
+    def _of(cls, state: ExperimentState, record: Record, snapshot: Snapshot) -> Analysis:
+        """From the state of a run that has ended."""
+        analysis = cls.__new__(cls)
+        analysis._state, analysis._record, analysis._snapshot = state, record, snapshot
+        state.mark_abandoned()
+        return analysis
+
+    _writer: str | None = None
+    _scratch: object = None  # keeps an in-memory study's checkpoints alive
+
+    def _replay(self, folder: str, record: Record, snapshot: Snapshot, objects: Objects) -> None:
+        self._record, self._snapshot = record, snapshot
+        self._state = ExperimentState(record.objective, Home(folder, record.seed, objects))
+        snapshot.replay(objects, self._state.apply_all)
+
+    @property
+    def trials(self) -> list[Trial]:
+        return self._state.trials
+
+    @property
+    def experiment_path(self) -> str:
+        return self._state.home.folder
+
+    @property
+    def metric(self) -> str | list[str] | None:
+        return _one_or_all(self._record.metric)
+
+    @property
+    def mode(self) -> str | list[str] | None:
+        return _one_or_all(self._record.mode)
+
+    @property
+    def best_trial(self) -> Trial:
+        """Ranked by last value, leaving out failed trials and those whose last value is not finite."""
+        return self._best_last.trial
+
+    @property
+    def best_config(self) -> dict[str, Any]:
+        return self._best_last.config
+
+    @property
+    def best_result(self) -> dict[str, Any]:
+        return self._best_last.metrics
+
+    @property
+    def best_checkpoint(self) -> Checkpoint | None:
+        """That of `best_result`, or else the latest before it."""
+        return self._best_last.checkpoint
+
+    def best(self, metric: str | None = None, mode: str | None = None, scope: str = "last") -> Best:
+        """Trial, config, metrics and checkpoint together. With `scope="all"`, of the single best step."""
+        objective = self._objective_for(metric, mode)
+        if standings := self._ranked(objective, scope):
+            return best_from(standings[0])
+        raise TunerError(self._why_no_best(objective))
+
+    def get_best_trial(self, metric: str | None = None, mode: str | None = None, scope: str = "last") -> Trial | None:
+        """Scope is "last", "all", "avg", "last-5-avg" or "last-10-avg". None if no trial qualifies."""
+        best = self._best_or_none(metric, mode, scope)
+        return best.trial if best else None
+
+    def get_best_config(
+        self, metric: str | None = None, mode: str | None = None, scope: str = "last"
+    ) -> dict[str, Any] | None:
+        best = self._best_or_none(metric, mode, scope)
+        return best.config if best else None
+
+    def get_best_checkpoint(
+        self, trial: Trial | None = None, metric: str | None = None, mode: str | None = None
+    ) -> Checkpoint | None:
+        """The checkpoint of that trial, or of the best one, whose own result is best."""
+        objective = self._objective_for(metric, mode)
+        trial = trial or self.get_best_trial(metric, mode)
+        if trial is None:
+            return None
+        scored = [
+            (scores, -point.iteration, point.path)
+            for point in self.trials[trial.number]._checkpoints.values()
+            if point.last and (scores := scores_of(point.last, objective)) and WORST not in scores
+        ]
+        return trial._checkpoint_at(min(scored)[2]) if scored else None
+
+    def dataframe(self, metric: str | None = None, mode: str | None = None) -> pd.DataFrame:
+        """A row for each trial: the last value of each metric, or its best result if a metric is given."""
+        if metric or mode:
+            standings = self._standings(self._objective_for(metric, mode), "all")
+            results = {each.trial.number: best_from(each).metrics for each in standings if each}
+        else:
+            results = tables.latest_values(self._rows, self.trials)
+        rows = [tables.trial_row(trial, results.get(trial.number, {})) for trial in self.trials]
+        return tables.frame_of(rows, ("trial_id", "status", "stop_reason"))
+
+    @property
+    def results_df(self) -> pd.DataFrame:
+        """`dataframe()`, indexed by trial id."""
+        return self.dataframe().set_index("trial_id", drop=False).rename_axis(None)
+
+    def history(self) -> pd.DataFrame:
+        """A row for each result, in the order they came, with the config that it was trained with."""
+        return tables.frame_of(tables.result_rows(self._rows, self.trials), ("trial_id", "training_iteration"))
+
+    @cached_property
+    def trial_dataframes(self) -> dict[str, pd.DataFrame]:
+        """`history()` for each trial id."""
+        history = self.history()
+        groups = {key: rows.reset_index(drop=True) for key, rows in history.groupby("trial_id")}
+        return {trial.trial_id: groups.get(trial.trial_id, history.iloc[:0]) for trial in self.trials}
+
+    @cached_property
+    def _rows(self) -> list[Row]:
+        state = ExperimentState(self._state.objective, self._state.home)
+        return surviving_rows(self._snapshot.events(state.home.objects), state)
+
+    @cached_property
+    def _best_last(self) -> Best:
+        return self.best()
+
+    def _best_or_none(self, metric: str | None, mode: str | None, scope: str) -> Best | None:
+        try:
+            return self.best(metric, mode, scope)
+        except InputError:
+            raise
+        except TunerError as error:
+            logging.getLogger("tuner").warning(error)
+            return None
+
+    def _objective_for(self, metric: str | None, mode: str | None) -> Objective:
+        own = dict(zip(self._record.metric, self._record.mode, strict=True))
+        if metric is None and len(own) > 1:
+            raise InputError("With several objectives no one trial is best. Use pareto_front(), or give one metric.")
+        metric = metric or next(iter(own), None)
+        if metric is None:
+            raise InputError(
+                "This experiment has no metric to rank by. Give one, as in best(metric='loss', mode='min')."
+            )
+        mode = mode or own.get(metric) or (self._record.mode[0] if len(own) == 1 else None)
+        if str(mode).lower() not in ("min", "max"):
+            raise InputError(f'must be "min" or "max" for {metric!r}, got {mode!r}.', ("mode",))
+        return Objective((metric,), (str(mode).lower(),))
+
+    def _ranked(self, objective: Objective, scope: str = "last") -> list[Standing]:
+        return ranked(self._standings(objective, scope), self._record.repeats)
+
+    def _standings(self, objective: Objective, scope: str) -> list[Standing | None]:
+        if scope not in SCOPES:
+            raise InputError(f"{scope!r} is not known. {did_you_mean(scope, SCOPES)}", ("scope",))
+        rows: dict[int, list[Row]] = defaultdict(list)
+        if scope == "last" and objective == self._state.objective:  # no need to read the history
+            rows.update({t.number: [Row(t._scored, t._config)] for t in self.trials if t._scored})
+        else:
+            for row in self._rows:
+                rows[row.result.trial].append(row)
+        return [standing_of(self.trials[number], rows[number], objective, scope) for number in sorted(rows)]
+
+    def _why_no_best(self, objective: Objective) -> str:
+        name = " and ".join(map(repr, objective.metrics))
+        if not self._state.has_results:
+            return f"There is no best trial: none of the {len(self.trials)} trials has reported a result."
+        if any(self._standings(objective, "last")):
+            return f"There is no best trial: each one that reported {name} has failed, or its value is not finite."
+        seen = list({name: None for row in self._rows for name in flatten(row.result.metrics) if name != "done"})
+        guess = closest(objective.metrics[0], [each for each in seen if each not in objective.metrics])
+        return f"No trial reported a number for the metric {name}. The names seen are: {', '.join(seen)}." + (
+            f" Did you mean {guess!r}?" if guess else ""
+        )
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{n} {status}" for status in Status if (n := self._state.count(status)))
+        return f"Analysis({self.experiment_path!r}: {counts or 'no trials'})"
+
+
+def load(path: str | os.PathLike[str]) -> Analysis:
+    """Read an experiment's folder, also while it runs. This imports and unpickles nothing that it names."""
+    return Analysis(path)
+
+
+def _one_or_all(items: list[str]) -> str | list[str] | None:
+    return items[0] if len(items) == 1 else list(items) or None

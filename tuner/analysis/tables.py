@@ -1,0 +1,71 @@
+"""Trials and results as flat rows, with a column for every name that any of them has."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tuner.model.history import Row
+from tuner.model.trial import Status, Trial
+from tuner.space.keys import flatten
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Flat = dict[str, Any]
+
+
+def latest_values(rows: Iterable[Row], trials: Sequence[Trial]) -> dict[int, Flat]:
+    """Each trial's last result, with its gaps filled from the results before it."""
+    earlier: dict[int, Flat] = defaultdict(dict)
+    for result, _ in rows:
+        earlier[result.trial].update(item for item in flatten(result.metrics).items() if item[1] is not None)
+    latest = {trial.number: flatten(trial.last_result) for trial in trials}
+    for number, values in earlier.items():
+        latest[number].update(item for item in values.items() if latest[number].get(item[0]) is None)
+    return latest
+
+
+def trial_row(trial: Trial, result: dict[str, Any]) -> Flat:
+    reason = trial.stop_reason and str(trial.stop_reason)
+    own = {"trial_id": trial.trial_id, "status": str(trial.status), "stop_reason": reason}
+    metrics = flatten(result)
+    # A metric may be called "status" too.
+    kept = {f"result/{k}" if k in own else k: v for k, v in metrics.items() if k != "trial_id"}
+    return {**own, **kept, **flatten(trial._config, "config/")}
+
+
+def result_rows(rows: Iterable[Row], trials: Sequence[Trial]) -> list[Flat]:
+    configs: dict[int, Flat] = {}
+    table = []
+    for result, config in rows:
+        trial = trials[result.trial]
+        if id(config) not in configs:
+            configs[id(config)] = flatten(config, "config/")
+        done = trial.status is Status.TERMINATED and result.iteration == trial.iteration
+        table.append({"trial_id": trial.trial_id, **flatten(result.result), "done": done, **configs[id(config)]})
+    return table
+
+
+def columns_of(rows: Iterable[Flat], first: Sequence[str]) -> list[str]:
+    names = dict.fromkeys(first)
+    for row in rows:
+        if not row.keys() <= names.keys():
+            names.update(dict.fromkeys(row))
+    return sorted(names, key=lambda name: name.startswith("config/"))
+
+
+def frame_of(rows: Sequence[Flat], first: Sequence[str]) -> pd.DataFrame:
+    import numpy as np
+    import pandas as pd
+
+    def column(name: str) -> pd.Series[Any]:
+        values = [row.get(name) for row in rows]
+        kinds = set(map(type, values)) - {type(None)}
+        # pandas would otherwise unpack arrays, or read True as 1.
+        if values and (kinds <= {int, float} or kinds in ({bool}, {str})):
+            return pd.Series(values)
+        return pd.Series(np.fromiter(values, dtype=object, count=len(values)), dtype=object)
+
+    return pd.DataFrame({name: column(name) for name in columns_of(rows, first)})

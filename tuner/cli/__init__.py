@@ -1,0 +1,96 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import click
+
+from tuner.errors import InputError, StorageError, TunerError
+from tuner.version import __version__
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TunerError as error:
+            from tuner.progress.text import printable
+            from tuner.storage.disk import CannotWriteError
+
+            click.echo(printable(str(error)), err=True)
+            is_bad_input = isinstance(error, InputError | StorageError) and not isinstance(error, CannotWriteError)
+            sys.exit(2 if is_bad_input else 1)
+        except KeyboardInterrupt:
+            click.echo("Interrupted. Everything recorded so far is safe.", err=True)
+            sys.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="tuner")
+def main() -> None:
+    """Tune hyperparameters on Ray, and never lose the work.
+
+    Exit codes: 0 done, 1 the experiment failed, 2 bad input, 130 or 143 interrupted and resumable.
+    """
+
+
+_directory = click.argument("directory", metavar="DIR")
+_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+_num_samples = click.option("--num-samples", type=int, help="Configs for each grid cell.")
+_address = click.option("--address", help="The Ray cluster to join.")
+_overrides = click.option(
+    "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change a setting, as in config.lr=0.01."
+)
+
+
+@main.command()
+@click.argument("file")
+@click.option("--name", help="The experiment's folder within the storage path.")
+@click.option("--storage-path", help="Where experiments are kept.  [default: ./tuner_results]")
+@_num_samples
+@_overrides
+@click.option("--resume", is_flag=True, default=None, help="Go on with the experiment of this name.")
+@_address
+@click.option("--dry-run", is_flag=True, help="Check everything and show sample configs, but run nothing.")
+def run(file: str, overrides: tuple[str, ...], dry_run: bool, **flags: Any) -> None:
+    """Run the experiment that a YAML or JSON file describes."""
+    from tuner.cli import running
+
+    sys.exit(running.run_file(file, overrides, dry_run, flags))
+
+
+@main.command()
+@_directory
+@_num_samples
+@click.option("--errored", "resume_errored", is_flag=True, default=None, help="Also retry the trials that failed.")
+@_overrides
+@_address
+def resume(directory: str, overrides: tuple[str, ...], **flags: Any) -> None:
+    """Go on with an experiment, or extend it, from its folder alone."""
+    from tuner.cli import running
+
+    sys.exit(running.resume_folder(directory, overrides, flags))
+
+
+@main.command()
+@_directory
+@_as_json
+def status(directory: str, as_json: bool) -> None:
+    """Show how far an experiment is, also while it runs."""
+    from tuner.cli import reading
+
+    reading.show_status(directory, as_json)
+
+
+@main.command()
+@_directory
+@_as_json
+@click.option("--metric", help="Rank by this metric instead of the experiment's.")
+@click.option("--mode", type=click.Choice(["min", "max"], case_sensitive=False))
+def best(directory: str, as_json: bool, metric: str | None, mode: str | None) -> None:
+    """Show the best trial, with its config and checkpoint."""
+    from tuner.cli import reading
+
+    reading.show_best(directory, as_json, metric, mode)

@@ -1,0 +1,105 @@
+"""`tuner status` and `tuner best`."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import shlex
+from collections import Counter
+from typing import Any
+
+import click
+
+from tuner.analysis import Analysis, Best, load
+from tuner.errors import TunerError
+from tuner.model.trial import Status
+from tuner.progress import summary, text
+from tuner.space.keys import look_up
+from tuner.space.values import to_json
+
+_LEADERS = 10
+_MAX_LISTED = 5
+
+
+def show_status(directory: str, as_json: bool) -> None:
+    analysis = load(directory)
+    state, objective = analysis._state, analysis._state.objective
+    leaders = [standing.trial for standing in analysis._ranked(objective)[:_LEADERS]] if objective else []
+    phase = _phase(analysis)
+    if as_json:
+        best = analysis._best_or_none(None, None, "last") if leaders and len(objective) == 1 else None
+        _print_json(
+            path=analysis.experiment_path,
+            state=phase,
+            metric=analysis.metric,
+            mode=analysis.mode,
+            elapsed_s=round(state.elapsed_s(), 3),
+            max_trials=analysis._record.max_trials,
+            num_trials=len(analysis.trials),
+            counts={str(status): state.count(status) for status in Status},
+            best=best and _fields_of(best),
+            warnings=list(dict.fromkeys(state.notices)),
+        )
+        return
+    total = analysis._record.max_trials
+    how = {
+        "running": f"running ({analysis._writer})",
+        "interrupted": f"interrupted; go on with `tuner resume {shlex.quote(directory)}`",
+    }.get(phase, phase)
+    _say(f"Experiment: {analysis.experiment_path}", f"State: {how}")
+    _say(f"Trials{f' (of {total})' if total else ''}: {summary.tally(analysis)}")
+    running = (trial for trial in state.by_status[Status.RUNNING].values() if trial not in leaders)
+    if shown := [*leaders, *itertools.islice(running, _LEADERS)] or analysis.trials[:_LEADERS]:
+        from rich.console import Console
+
+        from tuner.progress.table import trial_table
+
+        console = Console(highlight=False)
+        console.width = console.width if console.is_terminal else 200
+        console.print("", trial_table(shown, objective.metrics, console.width), "")
+    _say(*summary.best_lines(analysis)[:1])
+    errors = Counter(trial.stop_detail for trial in state.by_status[Status.ERROR].values())
+    _say(*(f"Failed ({count}): {detail}" for detail, count in errors.most_common(_MAX_LISTED)))
+    _say(*(f"Warning: {notice}" for notice in list(dict.fromkeys(state.notices))[-_MAX_LISTED:]))
+
+
+def show_best(directory: str, as_json: bool, metric: str | None, mode: str | None) -> None:
+    analysis = load(directory)
+    if not metric and not analysis.metric:
+        raise TunerError("This experiment has no metric to rank by. Give --metric and --mode.")
+    best = analysis.best(metric, mode)
+    if as_json:
+        _print_json(**_fields_of(best))
+    elif metric or mode:
+        name = metric or str(analysis.metric)
+        _say(f"Best trial: {best.trial}, {text.pairs({name: look_up(best.metrics, name)})}")
+        _say(
+            *summary.config_lines(best.config),
+            *([f"Best checkpoint: {best.checkpoint.path}"] if best.checkpoint else []),
+        )
+    else:
+        _say(*summary.best_lines(analysis))
+
+
+def _phase(analysis: Analysis) -> str:
+    if analysis._writer:
+        return "running"
+    return "finished" if analysis._state.is_complete else "interrupted"
+
+
+def _fields_of(best: Best) -> dict[str, Any]:
+    return {
+        "trial_id": best.trial.trial_id,
+        "config": best.config,
+        "metrics": best.metrics,
+        "checkpoint": best.checkpoint.path if best.checkpoint else None,
+    }
+
+
+def _print_json(**fields: Any) -> None:
+    click.echo(json.dumps(to_json(fields), indent=2))
+
+
+def _say(*lines: str) -> None:
+    for line in lines:
+        click.echo(text.printable(line))

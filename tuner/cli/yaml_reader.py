@@ -1,0 +1,210 @@
+"""YAML text to plain data, with the line of every value. Nothing in a file ever runs as code."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml import events as yaml_events
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
+
+from tuner.errors import InputError, Path
+
+MAX_BYTES = 2**20
+MAX_DEPTH = 50
+MAX_VALUES = 1_000_000  # with every alias expanded
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF32_BE, "utf-32"), (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"),
+)  # fmt: skip
+_WORDS: dict[str, Any] = {"": None, "~": None, "null": None, "true": True, "false": False}
+_INTEGER = re.compile(r"[-+]?\d+(_\d+)*|0x[0-9a-fA-F]+|0o[0-7]+", re.ASCII)
+_FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)", re.ASCII)
+_CORE_TAG = "tag:yaml.org,2002:"
+
+
+class YamlError(InputError):
+    """A fault in the text itself."""
+
+    line = 1
+
+
+def _fault(line: int, message: str) -> YamlError:
+    error = YamlError(message)
+    error.line = line
+    return error
+
+
+class Node:
+    """A value, where it was written, and the nodes of what it contains."""
+
+    def __init__(self, value: Any, line: int, children: dict[Any, Node] | None = None) -> None:
+        self.value, self.line, self.children = value, line, children or {}
+        self.size: int = 1 + sum(child.size for child in self.children.values())
+        self.depth: int = 1 + max((child.depth for child in self.children.values()), default=0)
+
+    def at_line(self, line: int) -> Node:
+        moved = Node(self.value, line)
+        moved.children, moved.size, moved.depth = self.children, self.size, self.depth
+        return moved
+
+    def line_of(self, path: Path) -> int | None:
+        """The line of the value at `path`, or of the nearest one around it."""
+        node, line = self, None
+        for key in path:
+            if key not in node.children:
+                break
+            node = node.children[key]
+            line = node.line
+        return line
+
+
+def decode(data: bytes) -> str:
+    if len(data) > MAX_BYTES:
+        raise _fault(
+            1,
+            f"the file is larger than {MAX_BYTES // 2**20} MiB. Keep data out of it, and name its path instead.",
+        )
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
+    if encoding is None and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    for candidate in [encoding] if encoding else ["utf-8", "cp1252"]:
+        try:
+            # Windows editors end lines with CRLF, and some end the file with Ctrl-Z.
+            return re.sub(r"\r\n?", "\n", data.decode(candidate)).rstrip("\x1a\0")
+        except UnicodeDecodeError as error:
+            line = data[: error.start].count(b"\n") + 1
+    raise _fault(line, "this is not text in a known encoding. Save the file as UTF-8.")
+
+
+def parse(text: str) -> Node:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return _Builder(text).document()
+    except MarkedYAMLError as error:
+        raise _syntax_fault(error, text) from None
+    except ReaderError as error:
+        line = text[: error.position].count("\n") + 1
+        raise _fault(line, f"the control character U+{error.character:04X} is not allowed. Remove it.") from None
+    except YamlError:
+        raise
+    except (YAMLError, AssertionError, ValueError, OverflowError) as error:
+        raise _fault(1, f"this is not valid YAML ({error}).") from None
+
+
+def _syntax_fault(error: MarkedYAMLError, text: str) -> YamlError:
+    mark = error.problem_mark or error.context_mark
+    lines = text.split("\n")
+    line = min(mark.line + 1 if mark else 1, len(text.rstrip("\n").split("\n")))
+    problem = error.problem or error.context
+    if mark and "\t" in lines[mark.line][: mark.column + 1]:
+        return _fault(line, "YAML does not allow a tab here. Indent with spaces.")
+    if error.context_mark and re.search("flow|quoted", error.context or ""):
+        return _fault(
+            error.context_mark.line + 1,
+            f"a bracket or quote here is not closed, or lacks a comma ({problem}).",
+        )
+    if error.context_mark and "simple key" in (error.context or ""):
+        return _fault(
+            error.context_mark.line + 1,
+            "this line is not `key: value`. Put a colon and a space after the key.",
+        )
+    return _fault(line, f"{problem}. Check the indentation, write `key: value`, and quote text that holds `: `.")
+
+
+class _Builder:
+    def __init__(self, text: str) -> None:
+        self._events = YAML(typ="safe", pure=True).parse(text)
+        self._anchors: dict[str, Node] = {}
+
+    def document(self) -> Node:
+        documents = []
+        for event in self._events:
+            if isinstance(event, yaml_events.NodeEvent) and (node := self._node(event, 0)).value is not None:
+                documents.append(node)
+            if len(documents) > 1:
+                raise _fault(documents[1].line, "a second YAML document starts here. Keep one in each file.")
+        return documents[0] if documents else Node(None, 1)
+
+    def _node(self, event: Any, depth: int) -> Node:
+        line = event.start_mark.line + 1
+        if isinstance(event, yaml_events.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise _fault(line, f"*{event.anchor} refers to no finished anchor. Define &{event.anchor} above it.")
+            node = self._anchors[event.anchor]
+        elif depth >= MAX_DEPTH:
+            node = Node(None, line)
+        else:
+            node = self._new_node(event, line, depth)
+        if depth + node.depth > MAX_DEPTH:
+            raise _fault(line, f"this is nested more than {MAX_DEPTH} deep. Flatten it.")
+        if node.size > MAX_VALUES:
+            raise _fault(line, f"its aliases expand to more than {MAX_VALUES:,} values. Use fewer.")
+        return node
+
+    def _new_node(self, event: Any, line: int, depth: int) -> Node:
+        tag = str(event.tag or "").removeprefix(_CORE_TAG)
+        if tag not in ("", "!", "str", "int", "float", "bool", "null", "map", "seq"):
+            shown = str(event.tag).replace(_CORE_TAG, "!!")
+            raise _fault(line, f"the tag {shown} is refused: a file's values never run as code. Write a plain value.")
+        if isinstance(event, yaml_events.ScalarEvent):
+            node = Node(_scalar(event.value, tag, is_plain=not event.style, line=line), line)
+        elif isinstance(event, yaml_events.SequenceStartEvent):
+            items = list(self._contents(depth))
+            node = Node([item.value for item in items], line, dict(enumerate(items)))
+        else:
+            node = self._mapping(line, depth)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _contents(self, depth: int) -> Iterator[Node]:
+        while not isinstance(event := next(self._events), yaml_events.CollectionEndEvent):
+            yield self._node(event, depth + 1)
+
+    def _mapping(self, line: int, depth: int) -> Node:
+        contents = self._contents(depth)
+        own: dict[Any, Node] = {}
+        merged: dict[Any, Node] = {}
+        for key, value in zip(contents, contents, strict=True):
+            if key.value == "<<":
+                for source in value.children.values() if isinstance(value.value, list) else [value]:
+                    if not isinstance(source.value, dict):
+                        raise _fault(key.line, "<< merges mappings only. Write <<: *anchor.")
+                    merged = {**source.children, **merged}
+            elif isinstance(key.value, dict | list):
+                raise _fault(key.line, "a key must be a word or a number. Quote it, or remove the doubled brackets.")
+            elif key.value in own:
+                raise _fault(
+                    key.line,
+                    f"duplicate key {key.value!r}; it is also on line {own[key.value].line}. Remove one.",
+                )
+            else:
+                own[key.value] = value.at_line(key.line)
+        children = {**merged, **own}
+        return Node({key: child.value for key, child in children.items()}, line, children)
+
+
+def _scalar(text: str, tag: str, is_plain: bool, line: int) -> Any:
+    """By YAML 1.2: `1e-3` is a number, and `no`, `on` and dates are text."""
+    if tag in ("str", "!") or not (is_plain or tag):
+        # JSON writes a character beyond U+FFFF as two escapes.
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if text.lower() in _WORDS and text in (text.lower(), text.upper(), text.capitalize()):
+        return _WORDS[text.lower()]
+    if _INTEGER.fullmatch(text) and tag != "float":
+        if len(text) > 300:
+            raise _fault(line, "this number is too long. Quote it if it is text.")
+        return int(text, 0 if text[:2] in ("0x", "0o") else 10)
+    if _FLOAT.fullmatch(text):
+        return float(text.lower().replace(".inf", "inf").replace(".nan", "nan"))
+    if tag:
+        raise _fault(line, f"{text!r} is not a valid {tag}. Remove the tag.")
+    return text

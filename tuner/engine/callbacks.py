@@ -1,0 +1,38 @@
+"""Calls the user's callbacks. One that raises gets a warning; it does not end the experiment."""
+
+from __future__ import annotations
+
+import traceback
+from typing import Any
+
+from tuner.engine.study import StudyCore
+from tuner.model.events import Event, TrialEnded, TrialReported, TrialStarted
+
+
+class Callbacks:
+    def __init__(self, study: StudyCore) -> None:
+        self._study = study
+
+    def on_event(self, event: Event, turn: int) -> None:
+        if not isinstance(event, TrialStarted | TrialReported | TrialEnded):
+            return
+        trial = self._study.state.trials[event.trial]
+        common = {"iteration": turn, "trials": self._study.state.trials, "trial": trial}
+        if isinstance(event, TrialStarted):
+            self.call("on_trial_start", **common)
+        elif isinstance(event, TrialEnded):
+            self.call("on_trial_error" if event.failed else "on_trial_complete", **common)
+        else:
+            self.call("on_trial_result", **common, result=event.result)
+            if event.checkpoint:
+                self.call("on_checkpoint", **common, checkpoint=trial._checkpoint_at(event.checkpoint))
+
+    def call(self, hook: str, **arguments: Any) -> None:
+        for callback in self._study.experiment.callbacks:
+            try:
+                getattr(callback, hook)(**arguments)
+            except Exception as error:
+                name = f"{type(callback).__name__}.{hook}"
+                trace = error.__traceback__ and error.__traceback__.tb_next
+                details = "".join(traceback.format_exception(type(error), error, trace)).rstrip()
+                self._study.notice(f"The callback {name} failed, and the experiment goes on.\n{details}", name)

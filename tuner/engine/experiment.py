@@ -1,0 +1,170 @@
+"""Settings made ready to run: code is loaded, plug-ins are built, and everything is checked against the rest."""
+
+from __future__ import annotations
+
+import inspect
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+from tuner.engine import checks, specs
+from tuner.engine.settings import Settings
+from tuner.errors import InputError, brief
+from tuner.execution import code
+from tuner.execution.trainable import Bound, bound, check_trainable
+from tuner.model.hooks import Callback, Stopper
+from tuner.model.objective import Objective
+from tuner.model.resources import Resources
+from tuner.schedulers import TrialScheduler
+from tuner.search import Searcher
+from tuner.space.grid import Cells
+from tuner.space.space import Space
+from tuner.space.tree import normalise
+from tuner.space.values import Objects
+
+MAX_GRID_SIZE = 10**9
+
+
+class Experiment:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.objects = Objects()
+        self.tree = normalise(settings.config, self.objects, ("config",))
+        if type(self.tree) is not dict:
+            raise InputError("must be a dict of parameter names. Put the domain under a name.", ("config",))
+        self.cells = Cells(self.tree)
+        if self.cells.size > MAX_GRID_SIZE:
+            raise InputError(
+                f"the grid has {self.cells.size:,} cells, and the limit is {MAX_GRID_SIZE:,}. "
+                "Turn some grid_search into choice.",
+                ("config",),
+            )
+        self.searcher: Searcher = self._setting("search_alg", lambda spec: specs.build(spec, Searcher))
+        self.scheduler: TrialScheduler = self._setting("scheduler", lambda spec: specs.build(spec, TrialScheduler))
+        self.objective = self._agreed_objective()
+        self.trainable: Bound | None = self._setting("trainable", _load_trainable)
+        self.stop = self._setting("stop", _load_stop)
+        self.constraint = self._setting("constraint", lambda value: _load_function(value, ("config",)))
+        self.callbacks: list[Callback] = (
+            self._setting("callbacks", checks.list_of(lambda spec: specs.build(spec, Callback))) or []
+        )
+        self.points = [*(settings.points_to_evaluate or ()), *(self.searcher.points_to_evaluate or ())]
+        seeds = (settings.seed, self.searcher.seed, secrets.randbelow(2**31))
+        self.seed = next(seed for seed in seeds if seed is not None)
+        self._check_combination()
+
+    @property
+    def max_trials(self) -> int | None:
+        samples = self.settings.num_samples
+        return None if samples == -1 else samples * self.cells.size * self.settings.repeats
+
+    @property
+    def checkpoint_objective(self) -> Objective:
+        """What checkpoints are ranked by."""
+        name, objective = self.settings.checkpoint_score_attr, self.objective
+        if name is None:
+            return objective
+        if name in objective.metrics:
+            return Objective((name,), (objective.modes[objective.metrics.index(name)],))
+        return Objective((name[4:],), (name[:3],)) if name[:4] in ("min-", "max-") else Objective((name,), ("max",))
+
+    @property
+    def resources(self) -> Resources | Callable[[dict[str, Any]], Any]:
+        """`resources_per_trial` wins over `with_resources`, so that a resume can change it."""
+        own = self.trainable.resources if self.trainable else None
+        given = self.settings.resources_per_trial
+        return own if own and given is None else Resources.parse(given or {})
+
+    def space_of(self, cell: int) -> Space:
+        return Space(self.cells.tree_of(cell), self.allows if self.constraint else None)
+
+    def allows(self, config: dict[str, Any]) -> bool:
+        try:
+            return self.constraint is None or bool(self.constraint(config))
+        except Exception as error:
+            raise InputError(
+                f"it raised {type(error).__name__}: {error}, for the config {brief(config, 300)}. "
+                "It must return true or false for every config.",
+                ("constraint",),
+            ) from error
+
+    def _setting(self, name: str, prepare: checks.Check) -> Any:
+        value = getattr(self.settings, name)
+        return None if value is None else checks.within(name, prepare, value)
+
+    def _agreed_objective(self) -> Objective:
+        metric, mode = self._agreed("metric", checks.metrics), self._agreed("mode", checks.modes)
+        if metric and not mode:
+            raise InputError(f'{metric!r} needs a mode. Add mode="min" or mode="max".', ("metric",))
+        # A mode alone is for a trainable that returns a bare number.
+        objective = Objective.of(metric or (mode and "_metric"), mode)
+        if len(objective.modes) != len(objective) or len(set(objective.metrics)) != len(objective):
+            raise InputError(
+                f"give one mode for each metric, and each metric once; got {metric} and {mode}.", ("mode",)
+            )
+        return objective
+
+    def _agreed(self, name: str, check: checks.Check) -> Any:
+        holders = {
+            "the experiment": self.settings,
+            "the searcher": self.searcher,
+            "the scheduler": self.scheduler,
+        }
+        given = {
+            who: checks.within(name, check, value)
+            for who, holder in holders.items()
+            if (value := getattr(holder, name)) is not None
+        }
+        values = list(given.values())
+        if any(value != values[0] for value in values):
+            listing = " but ".join(f"{who} has {value!r}" for who, value in given.items())
+            raise InputError(f"{listing}. Give it once, or make them agree.", (name,))
+        return values[0] if values else None
+
+    def _check_combination(self) -> None:
+        settings = self.settings
+        for name, plugin in (("search_alg", self.searcher), ("scheduler", self.scheduler)):
+            kind = type(plugin).__name__
+            if plugin.needs_metric and not self.objective:
+                raise InputError(f"{kind} needs to know what to optimise. Give metric and mode.", (name,))
+            if len(self.objective) > 1 and not plugin.multi_objective:
+                raise InputError(f"{kind} works with one metric, not several. Use the default instead.", (name,))
+        if self.scheduler.is_population and settings.repeats > 1:
+            raise InputError(
+                "cannot be used with a scheduler that changes trials' configs. Leave it out.", ("repeats",)
+            )
+        if self.trainable is None:
+            return
+        if settings.num_samples == -1 and not settings.time_budget_s and not isinstance(self.stop, Stopper):
+            raise InputError("-1 would never end. Add time_budget_s, or a Stopper as stop.", ("num_samples",))
+        for name in ("checkpoint_freq", "checkpoint_at_end"):
+            if getattr(settings, name) and self.trainable.is_class and not self.trainable.can_save:
+                raise InputError(f"{self.trainable.name} needs save_checkpoint() and load_checkpoint().", (name,))
+        if settings.progress_reporter is not None and not hasattr(settings.progress_reporter, "report"):
+            raise checks.refuse("an object with report(trials, done)", settings.progress_reporter).under(
+                "progress_reporter"
+            )
+
+
+def _load_trainable(value: Any) -> Bound:
+    trainable = bound(code.load(value) if isinstance(value, str) else value)
+    check_trainable(trainable)
+    return trainable
+
+
+def _load_stop(value: Any) -> Any:
+    stop = code.load(value) if isinstance(value, str) else value
+    if isinstance(stop, type) and issubclass(stop, Stopper):
+        stop = stop()
+    return stop if isinstance(stop, dict | Stopper) else _load_function(stop, ("trial_id", "result"))
+
+
+def _load_function(value: Any, parameters: tuple[str, ...]) -> Callable[..., Any]:
+    function = code.load(value) if isinstance(value, str) else value
+    try:
+        inspect.signature(function).bind(*parameters)
+    except TypeError:
+        raise InputError(f"must be a function of ({', '.join(parameters)}), got {brief(function)}.") from None
+    except ValueError:  # a built-in with no signature
+        pass
+    return function

@@ -1,0 +1,158 @@
+"""Every setting of an experiment: the one source of `run()`'s keywords, the YAML keys and the record."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from tuner.engine import checks
+from tuner.errors import InputError, UnknownArgumentError, closest
+from tuner.execution.trainable import ResourceSpec
+from tuner.model.hooks import Callback, Stopper
+from tuner.schedulers import TrialScheduler
+from tuner.search import Searcher
+
+Spec = str | Mapping[str, Any]
+
+
+def _about(check: checks.Check, doc: str, none_is_off: bool = False) -> dict[str, Any]:
+    """`None` means the default, unless it switches the setting off."""
+    return {"check": check, "doc": doc, "none_is_off": none_is_off}
+
+
+@dataclass(frozen=True)
+class Settings:
+    # fmt: off
+    trainable: Callable[..., Any] | str | None = field(default=None, metadata=_about(
+        checks.anything, "A function or `Trainable` class, or its name as `file.py:name` or `module:name`."))
+    _: KW_ONLY
+    config: Mapping[str, Any] = field(default_factory=dict, metadata=_about(
+        checks.mapping, "Constants and domains, nested in dicts and lists."))
+    metric: str | Sequence[str] | None = field(default=None, metadata=_about(
+        checks.metrics, "What to optimise; a list for several objectives. `a/b` finds a flat or a nested key."))
+    mode: str | Sequence[str] | None = field(default=None, metadata=_about(
+        checks.modes, "`min` or `max`; a list for several objectives."))
+    num_samples: int = field(default=1, metadata=_about(
+        checks.whole(1, unlimited=True),
+        "Configs for each grid cell. -1 goes on until `time_budget_s` or a stopper ends the experiment."))
+    search_alg: Searcher | Spec = field(default="auto", metadata=_about(
+        checks.anything, "A name, `{type: name, **arguments}`, `module:Class`, or an instance."))
+    scheduler: TrialScheduler | Spec = field(default="fifo", metadata=_about(
+        checks.anything, "A name, `{type: name, **arguments}`, `module:Class`, or an instance."))
+    stop: Mapping[str, float] | Callable[[str, dict[str, Any]], bool] | Stopper | str | None = field(
+        default=None, metadata=_about(
+            checks.stop,
+            "Ends a trial: a dict (when any `result[key] >= value`), a function `(trial_id, result)` or a `Stopper`.",
+            none_is_off=True))
+    time_budget_s: float | datetime.timedelta | None = field(default=None, metadata=_about(
+        checks.seconds, "Seconds for the whole experiment, summed over resumes.", none_is_off=True))
+    trial_timeout_s: float | datetime.timedelta | None = field(default=None, metadata=_about(
+        checks.seconds, "Seconds that one trial may run before it is ended as an error.", none_is_off=True))
+    resources_per_trial: ResourceSpec | None = field(default=None, metadata=_about(
+        checks.resources,
+        "`cpu` (1 unless given), `gpu`, `memory` in bytes and `custom_resources`; or a list of such bundles."))
+    max_concurrent_trials: int | None = field(default=None, metadata=_about(
+        checks.concurrency, "The most trials at once; by default, all that fit.", none_is_off=True))
+    name: str | None = field(default=None, metadata=_about(
+        checks.folder_name, "The experiment's folder within `storage_path`; by default, made from the time."))
+    storage_path: str | os.PathLike[str] | None = field(default=None, metadata=_about(
+        checks.folder, "Where experiments are kept; by default, `./tuner_results`."))
+    local_dir: str | os.PathLike[str] | None = field(default=None, metadata=_about(
+        checks.folder, "Another name for `storage_path`."))
+    resume: bool | Literal["auto"] = field(default=False, metadata=_about(
+        checks.flag_or_auto, "Go on with the experiment of this name; `auto` starts it if it is not there."))
+    resume_errored: bool = field(default=False, metadata=_about(
+        checks.flag, "On a resume, also retry the trials that failed."))
+    seed: int | None = field(default=None, metadata=_about(
+        checks.whole(0), "The source of all randomness; by default, drawn and recorded."))
+    max_failures: int = field(default=0, metadata=_about(
+        checks.whole(0, unlimited=True), "Retries for each trial, from its last checkpoint; -1 has no limit."))
+    fail_fast: bool = field(default=False, metadata=_about(
+        checks.flag, "Stop, resumably, at the first trial that fails for good."))
+    max_initial_failures: int | None = field(default=5, metadata=_about(
+        checks.whole(1), "Stop, resumably, if this many trials fail before any reports a result.",
+        none_is_off=True))
+    raise_on_failed_trial: bool | None = field(default=None, metadata=_about(
+        checks.flag, "Raise `TunerError` if any trial failed, or never; by default, if none succeeded.",
+        none_is_off=True))
+    checkpoint_freq: int = field(default=0, metadata=_about(
+        checks.whole(0), "Save a class trainable every so many steps."))
+    checkpoint_at_end: bool = field(default=False, metadata=_about(
+        checks.flag, "Save a class trainable when its trial ends."))
+    keep_checkpoints_num: int | None = field(default=None, metadata=_about(
+        checks.whole(1), "Keep only this many of each trial's best checkpoints.", none_is_off=True))
+    keep_best_checkpoints: int | None = field(default=None, metadata=_about(
+        checks.whole(1), "Keep only this many of the experiment's best checkpoints.", none_is_off=True))
+    checkpoint_score_attr: str | None = field(default=None, metadata=_about(
+        checks.text,
+        "Ranks checkpoints; by default, `metric`. For another metric higher is better, unless written `min-name`.",
+        none_is_off=True))
+    points_to_evaluate: Sequence[Mapping[str, Any]] | None = field(default=None, metadata=_about(
+        checks.list_of(checks.mapping), "Configs to try first, within `num_samples`; partial ones are filled in."))
+    constraint: Callable[[dict[str, Any]], bool] | str | None = field(default=None, metadata=_about(
+        checks.code, "A function of the config. A config that it refuses costs no trial.", none_is_off=True))
+    repeats: int = field(default=1, metadata=_about(
+        checks.whole(1), "Trials for each config, under different seeds. Search and ranking use their mean."))
+    reuse_actors: bool | Literal["auto"] = field(default="auto", metadata=_about(
+        checks.flag_or_auto, "Keep processes warm between trials; `auto` does so except for GPU trials."))
+    executor: Literal["ray", "inline"] = field(default="ray", metadata=_about(
+        checks.one_of("ray", "inline"), "`inline` runs trials one by one in this process, for debugging."))
+    address: str | None = field(default=None, metadata=_about(
+        checks.text, "The Ray cluster to join; by default `RAY_ADDRESS`, or else an embedded Ray.",
+        none_is_off=True))
+    callbacks: Sequence[Callback | Spec] | None = field(default=None, metadata=_about(
+        checks.list_of(checks.anything), "`Callback` objects, or their classes named like a scheduler's.",
+        none_is_off=True))
+    verbose: int = field(default=1, metadata=_about(
+        lambda value: checks.whole(0)(int(value) if isinstance(value, bool) else value),
+        "0: only warnings and what trials print. 1: progress. 2: also a line for every result."))
+    progress_reporter: Any = field(default=None, metadata=_about(
+        checks.anything, "An object whose `report(trials, done)` replaces the progress display.",
+        none_is_off=True))
+    # fmt: on
+
+    def __post_init__(self) -> None:
+        for name, setting in FIELDS.items():
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, checks.within(name, setting.metadata["check"], value))
+        if self.local_dir and self.storage_path not in (None, self.local_dir):
+            raise InputError("is another name for storage_path, and the two differ. Give one.", ("local_dir",))
+
+
+FIELDS = {setting.name: setting for setting in dataclasses.fields(Settings)}
+
+# Arguments of Ray Tune's that tuner lacks, and what to do instead.
+_ALTERNATIVES = {
+    "param_space": "Use config.",
+    "search_space": "Use config.",
+    "space": "Use config.",
+    "n_trials": "Use num_samples.",
+    "log_to_file": "Leave it out: what a trial prints always goes to output.log in its folder.",
+    "sync_config": "Leave it out: checkpoints reach the driver's folder by themselves.",
+    "storage_filesystem": "Mount the filesystem, and give its path as storage_path.",
+    "upload_dir": "Copy the experiment's folder to the bucket afterwards.",
+    "checkpoint_config": "Use checkpoint_freq, checkpoint_at_end, keep_checkpoints_num and checkpoint_score_attr.",
+    "restore": "Pass the checkpoint's path in config, and load it in the trial.",
+    "resume_config": "Use resume and resume_errored.",
+    "trial_dirname_creator": "Leave it out: folders are named by trial id, and trial.path gives each.",
+    "chdir_to_trial_dir": "Call os.chdir(tuner.get_context().get_trial_dir()) in the trial.",
+    "export_formats": "Export the model from analysis.best_checkpoint.",
+}
+
+
+def given_settings(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords that say something. An unknown one is refused."""
+    check_names(keywords)
+    return {k: v for k, v in keywords.items() if v is not None or FIELDS[k].metadata["none_is_off"]}
+
+
+def check_names(names: Iterable[Any]) -> None:
+    for name in names:
+        if name not in FIELDS:
+            guess = closest(name, FIELDS)
+            hint = f"Did you mean {guess!r}?" if guess else "If it is a hyperparameter, put it under config."
+            raise UnknownArgumentError(f"there is no such setting. {_ALTERNATIVES.get(name, hint)}", (str(name),))

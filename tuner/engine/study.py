@@ -1,0 +1,251 @@
+"""The owner of an experiment's state. It changes it in one way: write an event, then apply it."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tuner.engine.experiment import Experiment
+from tuner.engine.proposer import Proposer
+from tuner.engine.stop_rules import StopRules, Verdict
+from tuner.errors import TunerError, brief
+from tuner.model.decision import CONTINUE, Action, Decision
+from tuner.model.events import (
+    CheckpointsDropped,
+    Event,
+    Notice,
+    StopReason,
+    TrialCreated,
+    TrialEnded,
+    TrialEvent,
+    TrialExploited,
+    TrialReported,
+    TrialRewound,
+    TrialStarted,
+)
+from tuner.model.executor import Blame, Failure, Reply, Report
+from tuner.model.seeds import derived_seed, keyed_rng
+from tuner.model.state import ExperimentState
+from tuner.model.trial import Home, Status, Trial
+from tuner.schedulers import PausedTrials, TrialScheduler
+from tuner.storage.checkpoints import delete_checkpoints
+from tuner.storage.journal import Journal, MemoryJournal
+from tuner.storage.retention import Retention
+
+_REPLIES = {Status.RUNNING: Reply.CONTINUE, Status.PAUSED: Reply.PAUSE}
+
+
+class StudyCore:
+    journal: Journal | MemoryJournal  # given by whoever opens it, after any replay
+
+    def __init__(self, experiment: Experiment, folder: str, clock: Callable[[], float] = time.time) -> None:
+        self.experiment, self.folder, self._clock = experiment, folder, clock
+        settings = experiment.settings
+        self.state = ExperimentState(experiment.objective, Home(folder, experiment.seed, experiment.objects))
+        self.proposer = Proposer(experiment, self.state)
+        self.stop_rules = StopRules(experiment.stop)
+        self.watchers: list[Callable[[Event], None]] = []  # told of new events, not of replayed ones
+        self.orphans: dict[int, Trial] = {}  # running when the last driver went
+        self.closing: Verdict | None = None  # ends each trial at its next result
+        self._scheduler = experiment.scheduler
+        self._scheduler.objective = experiment.objective
+        self._scheduler.setup(experiment.space_of(0), derived_seed(experiment.seed, "scheduler"))
+        self._decides = type(self._scheduler).decide is not TrialScheduler.decide
+        self._retention = Retention(
+            self.state,
+            settings.keep_checkpoints_num,
+            settings.keep_best_checkpoints,
+            experiment.checkpoint_objective,
+            settings.repeats,
+        )
+        self._awaiting_save: dict[int, Verdict | None] = {}
+        self._said: set[str] = set()
+
+    @property
+    def finished(self) -> bool:
+        return not self.proposer.has_more and not self.state.count(Status.PENDING, Status.RUNNING, Status.PAUSED)
+
+    @property
+    def may_have_trial(self) -> bool:
+        return bool(self.state.count(Status.PENDING, Status.PAUSED) or self.orphans or self.proposer.can_propose)
+
+    def apply(self, event: Event) -> Event | None:
+        implied = self.state.apply(event)
+        self._retention.observe(event)
+        if isinstance(event, TrialEvent):
+            self._scheduler.observe(event)
+            self.proposer.observe(event)
+        if implied:
+            self.apply(implied)
+        return implied
+
+    def record(self, event: Event) -> None:
+        self.journal.append(event)
+        implied = self.apply(event)
+        for watcher in self.watchers:
+            watcher(event)
+            if implied:
+                watcher(implied)
+        if due := self._retention.due():
+            self.record(CheckpointsDropped(due, time=self._clock()))
+            folder = self.folder
+            self.journal.after_sync(lambda: delete_checkpoints(folder, [path for _, path in due]))
+
+    def notice(self, text: str, topic: str | None = None) -> None:
+        """Warn the user, once a run for each topic, and keep the warning for `tuner status`."""
+        if (topic or text) not in self._said:
+            self._said.add(topic or text)
+            logging.getLogger("tuner").warning(text)
+            self.record(Notice(text, time=self._clock()))
+
+    def start_next(self, wake: Callable[[], None] | None = None) -> Trial | None:
+        """The trial that should run next, now marked as running; None if there is none for now."""
+        trial = self._waiting_trial()
+        if trial is None and self.proposer.can_propose:
+            if proposal := self.proposer.propose(wake):
+                self.record(TrialCreated(len(self.state.trials), *proposal, time=self._clock()))
+                trial = self.state.trials[-1]
+            elif not self.proposer.can_propose:
+                trial = self._waiting_trial()
+        if trial is None:
+            self._settle_if_stuck()
+        else:
+            self._check_restart_point(trial)
+            self.record(TrialStarted(trial.number, time=self._clock()))
+        return trial
+
+    def report(self, trial: Trial, report: Report, can_save: bool = False, must_save: bool = False) -> Reply:
+        """Decide on a result and record both; or ask for a checkpoint first, and record nothing yet."""
+        if report.iteration <= trial.iteration:
+            self._restart_from_nothing(trial)
+        self.orphans.pop(trial.number, None)
+        result = TrialReported(trial.number, *report[:5], time=self._clock())
+        result.scores = self.experiment.objective.scores(result)
+        verdict = self._awaiting_save.pop(trial.number) if report.on_request else self.stop_rules.judge(result)
+        verdict = verdict or self.closing
+        decision = Decision(Action.STOP, verdict.detail) if verdict else self._scheduled(trial, result)
+        is_final = decision.action is Action.STOP
+        if can_save and not report.checkpoint:
+            wanted = decision.save or decision.action is Action.PAUSE or must_save
+            if self.experiment.settings.checkpoint_at_end if is_final else wanted:
+                self._awaiting_save[trial.number] = verdict
+                return Reply.SAVE
+        result.temporary = report.on_request and not is_final
+        if decision.action is not Action.CONTINUE:
+            result.decision = decision
+        if is_final:
+            result.reason = verdict.reason if verdict else StopReason.SCHEDULER
+        elif decision.action is Action.EXPLOIT:
+            result.donated = self._donated_checkpoint(decision)
+        self.record(result)
+        return _REPLIES.get(trial.status, Reply.STOP)
+
+    def end(self, trial: Trial, verdict: Verdict, error: str | None = None) -> None:
+        self.orphans.pop(trial.number, None)
+        self.record(TrialEnded(trial.number, *verdict, error, time=self._clock()))
+
+    def complete(self, trial: Trial) -> None:
+        self.end(trial, Verdict(StopReason.COMPLETED, f"it finished at iteration {trial.iteration}"))
+
+    def fail(self, trial: Trial, failure: Failure) -> None:
+        """Retry it from its checkpoint if it has retries left, or if it is not to blame."""
+        limit = self.experiment.settings.max_failures
+        if failure.blame is Blame.NODE:
+            self.rewind(trial, failure.summary)
+        elif limit == -1 or trial.num_failures < limit:
+            self.rewind(trial, failure.summary, failure.details)
+        else:
+            self.end(trial, Verdict(StopReason.ERROR, failure.summary), failure.details)
+
+    def rewind(self, trial: Trial, why: str, error: str | None = None) -> None:
+        self.orphans.pop(trial.number, None)
+        points = (trial._restart, *reversed(trial._checkpoints.values())) if trial._restart else ()
+        point = next((p for p in points if os.path.isdir(os.path.join(self.folder, p.path))), None)
+        iteration = point.iteration if point else 0
+        if trial._restart and point is not trial._restart:
+            self.notice(
+                f"The checkpoint {trial._restart.path} is missing from the experiment's folder, "
+                f"so trial {trial} goes back to iteration {iteration}."
+            )
+        self.record(TrialRewound(trial.number, iteration, why, point and point.path, error, time=self._clock()))
+
+    def requeue(self, orphans: list[Trial]) -> None:
+        for trial in orphans:
+            self.rewind(trial, "the experiment was interrupted")
+
+    def _waiting_trial(self) -> Trial | None:
+        pending, paused = (self.state.by_status[status] for status in (Status.PENDING, Status.PAUSED))
+        if self.orphans:
+            self.requeue([next(iter(self.orphans.values()))])
+        if pending:
+            return next(iter(pending.values()))
+        while paused:
+            view = PausedTrials(paused, self.proposer.can_propose, self.state.count(Status.RUNNING))
+            first = next(iter(view))
+            rng = keyed_rng(self.experiment.seed, first.number, first.iteration, "next_trial")
+            choice = self._scheduler.next_trial(view, rng)
+            if choice is None:
+                break
+            trial, decision = choice if isinstance(choice, tuple) else (choice, CONTINUE)
+            if not isinstance(trial, Trial) or trial.number not in paused:
+                raise self._bad_answer("next_trial", choice, "one of the paused trials")
+            if decision.action is Action.STOP:
+                self.end(trial, Verdict(StopReason.SCHEDULER, decision.reason))
+            elif decision.action is Action.EXPLOIT:
+                self.record(
+                    TrialExploited(trial.number, decision, self._donated_checkpoint(decision), time=self._clock())
+                )
+            else:
+                return trial
+        return None
+
+    def _settle_if_stuck(self) -> None:
+        """With nothing running, no event is coming that could change the searcher's or scheduler's mind."""
+        if not self.proposer.can_propose and not self.state.count(Status.RUNNING):
+            if self.proposer.has_more:
+                self.proposer.close("The search ended early: nothing is running, and the searcher suggests nothing.")
+            for trial in list(self.state.by_status[Status.PAUSED].values()):
+                detail = f"it was paused at iteration {trial.iteration}, and the scheduler never resumed it"
+                self.end(trial, Verdict(StopReason.SCHEDULER, detail))
+        if self.proposer.ending:
+            self.notice(self.proposer.ending)
+
+    def _scheduled(self, trial: Trial, result: TrialReported) -> Decision:
+        if not self._decides:
+            return CONTINUE
+        rng = keyed_rng(self.experiment.seed, trial.number, result.iteration, "decide")
+        answer: Any = self._scheduler.decide(trial, result, rng)
+        decision = answer if isinstance(answer, Decision) else Decision(answer)
+        if decision.action not in Action.__members__:
+            raise self._bad_answer("decide", answer, "a Decision, or one of CONTINUE, STOP and PAUSE")
+        action = Action(decision.action)
+        if action is Action.CONTINUE:
+            return trial._wanted_pause or Decision(action, save=decision.save)
+        reason = decision.reason or f"{type(self._scheduler).__name__} said {action} at iteration {result.iteration}"
+        return Decision(action, reason, decision.donor, decision.config)
+
+    def _donated_checkpoint(self, decision: Decision) -> str:
+        trials = self.state.trials
+        point = trials[decision.donor]._restart if decision.donor in range(len(trials)) else None  # type: ignore[index]
+        if point is None:
+            raise self._bad_answer("EXPLOIT", decision, "the number of a donor that has a checkpoint")
+        return point.path
+
+    def _bad_answer(self, method: str, answer: Any, expected: str) -> TunerError:
+        return TunerError(f"{type(self._scheduler).__name__}'s {method} gave {brief(answer)}; it must give {expected}.")
+
+    def _check_restart_point(self, trial: Trial) -> None:
+        if trial._restart and not os.path.isdir(os.path.join(self.folder, trial._restart.path)):
+            self.rewind(trial, "its checkpoint is missing")
+
+    def _restart_from_nothing(self, trial: Trial) -> None:
+        self.notice(
+            f"Trial {trial} had a checkpoint to go on from, but reported without calling "
+            "tuner.get_checkpoint(), so it is counted from iteration 1 again. Load the checkpoint to keep its work.",
+            topic="ignored checkpoint",
+        )
+        self.record(TrialRewound(trial.number, 0, "it did not load its checkpoint", time=self._clock()))
+        self.record(TrialStarted(trial.number, time=self._clock()))

@@ -1,0 +1,93 @@
+"""Tells the user what happens: through the display, the trials' files, callbacks and warnings."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import Protocol
+
+from tuner.engine.callbacks import Callbacks
+from tuner.engine.study import StudyCore
+from tuner.model.events import Event, TrialEnded, TrialReported, TrialRewound
+from tuner.model.executor import Failure, Job
+from tuner.model.trial import trial_folder
+from tuner.space.keys import flatten
+from tuner.storage.checkpoints import delete_checkpoints, stray_checkpoints
+
+_PATIENCE = 10  # results of one trial
+
+
+class Display(Protocol):
+    def on_event(self, event: Event) -> None: ...
+
+    def show_output(self, trial: int, text: str) -> None: ...
+
+    def flush_output(self, trial: int) -> None: ...
+
+    def say(self, text: str) -> None: ...
+
+    def refresh(self) -> None: ...
+
+
+class Witness:
+    def __init__(self, study: StudyCore, display: Display, echoes_output: bool) -> None:
+        self._study, self._display, self._echoes_output = study, display, echoes_output
+        self.callbacks = Callbacks(study)
+        self.turns = 0
+        study.watchers += [display.on_event, self._on_event]
+        if study.experiment.callbacks:
+            study.watchers.append(lambda event: self.callbacks.on_event(event, self.turns))
+
+    def refresh(self) -> None:
+        self._display.refresh()
+
+    def on_output(self, trial: int, text: str) -> None:
+        self._append(trial, "output.log", text)
+        if self._echoes_output:
+            self._display.show_output(trial, text)
+
+    def on_halt(self, why: str, running: int) -> None:
+        if why == "interrupted":
+            self._display.say(f"Interrupted: stopping {running} running trials. Press Ctrl-C again to leave at once.")
+
+    def on_exit(self, job: Job, failure: Failure | None, was_running: bool) -> None:
+        self._display.flush_output(job.trial)
+        if failure is None:
+            return
+        trial = self._study.state.trials[job.trial]
+        attempt = f"{trial_folder(job.trial)}/attempt_{job.attempt}"
+        if job.attempt == trial._attempts:
+            folder = self._study.folder
+            delete_checkpoints(folder, stray_checkpoints(folder, attempt, trial._checkpoints))
+        if not was_running and trial.error is None:
+            self._append(job.trial, "error.txt", failure.details)
+            self._study.notice(
+                f"Trial {trial} keeps its results, but failed while it was being stopped: {failure.summary}",
+                topic=failure.summary,
+            )
+
+    def _on_event(self, event: Event) -> None:
+        if type(event) is TrialReported:
+            if event.iteration == _PATIENCE and (unseen := self._study.stop_rules.unseen_keys):
+                self._study.notice(
+                    f"stop waits for {', '.join(map(repr, sorted(unseen)))}, which no trial has reported so far. "
+                    f"Trial {event.trial_id} reports: {', '.join(flatten(event.metrics))}.",
+                    topic="stop keys",
+                )
+        elif isinstance(event, TrialEnded | TrialRewound) and event.error:
+            self._append(event.trial, "error.txt", event.error)
+        elif type(event) is TrialEnded and self._study.state.objective and not self._study.state.has_scores:
+            last = self._study.state.trials[event.trial]._last
+            wanted = " and ".join(map(repr, self._study.state.objective.metrics))
+            self._study.notice(
+                f"Trial {event.trial_id} ended without reporting {wanted}, "
+                f"and so far no other has. It reported: {', '.join(flatten(last.metrics)) if last else 'nothing'}.",
+                topic="missing metric",
+            )
+
+    def _append(self, trial: int, name: str, text: str) -> None:
+        folder = os.path.join(self._study.folder, trial_folder(trial))
+        with suppress(OSError):  # if the disk is full, the journal will say so
+            os.makedirs(folder, exist_ok=True)
+            with open(os.path.join(folder, name), "a", encoding="utf-8", errors="replace") as file:
+                file.write(text)

@@ -1,0 +1,1 @@
+"""What the user sees while an experiment runs. All of it goes to standard error."""

@@ -1,0 +1,129 @@
+"""Progress as plain lines, for logs and pipes. The live display builds on it."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import time
+from typing import Any
+
+from tuner.model.events import Event, TrialEnded, TrialReported, TrialRewound, trial_id_of
+from tuner.model.state import ExperimentState
+from tuner.progress import text
+from tuner.progress.gauge import Gauge
+
+_TRIAL_LINES_PER_INTERVAL = 25
+_INTERVAL_S = 5.0
+_QUIET_INTERVAL_S = 60.0
+_MAX_LINE = 10_000
+
+
+class PlainDisplay(logging.Handler):
+    """Also shows the warnings of the "tuner" logger while it is open."""
+
+    def __init__(self, state: ExperimentState, gauge: Gauge, verbose: int, reporter: Any = None) -> None:
+        super().__init__(logging.WARNING)
+        self._state, self._gauge, self._reporter = state, gauge, reporter
+        self._verbose = 0 if reporter else verbose
+        self._stream = sys.stderr
+        self._partial_lines: dict[int, str] = {}
+        self._first_with_error: dict[str, str] = {}
+        self._last_status = ("", time.monotonic())
+        self._trial_lines = 0
+
+    def __enter__(self) -> PlainDisplay:
+        logger = logging.getLogger("tuner")
+        self._propagated = logger.propagate
+        logger.addHandler(self)
+        if any(type(handler) is logging.StreamHandler for handler in logging.getLogger().handlers):
+            logger.propagate = False  # or each warning would be printed twice
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        logger = logging.getLogger("tuner")
+        logger.removeHandler(self)
+        logger.propagate = self._propagated
+        if self._reporter:
+            self._reporter.report(self._state.trials, True)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.say(f"Warning: {record.getMessage()}", "yellow")
+
+    def say(self, message: str, style: str = "") -> None:
+        try:
+            print(text.printable(message), file=self._stream, flush=True)
+        except (OSError, ValueError):  # a closed pipe or terminal must not end the experiment
+            return
+
+    def on_event(self, event: Event) -> None:
+        if type(event) is TrialReported:
+            if self._verbose >= 2:
+                self.say(f"{event.trial_id} iteration {event.iteration}: {text.pairs(event.metrics)}")
+        elif type(event) is TrialEnded:
+            self._gauge.note_finished(self._state.trials[event.trial])
+            if event.error is None:
+                self._on_finished(event)
+            else:
+                self._show_error(event.trial, "failed", event.detail, event.error)
+        elif type(event) is TrialRewound:
+            if event.error is not None:
+                outcome = f"failed, and will be retried from iteration {event.iteration}"
+                self._show_error(event.trial, outcome, event.why, event.error)
+            elif self._verbose:
+                self.say(f"{event.trial_id} goes on from iteration {event.iteration}: {event.why}")
+
+    def show_output(self, trial: int, output: str) -> None:
+        *lines, rest = (self._partial_lines.pop(trial, "") + output).split("\n")
+        if len(rest) > _MAX_LINE and "\r" not in rest:
+            lines.append(rest)
+        elif rest:
+            self._partial_lines[trial] = rest[-_MAX_LINE:]
+        if lines:  # of a line that a progress bar has redrawn, only the last state is shown
+            drawn = (line.rstrip("\r").rpartition("\r")[2] for line in lines)
+            self.say("\n".join(f"[{trial_id_of(trial)}] {line}" for line in drawn))
+
+    def flush_output(self, trial: int) -> None:
+        if trial in self._partial_lines:
+            self.show_output(trial, "\n")
+
+    def refresh(self) -> None:
+        now = time.monotonic()
+        before, said_at = self._last_status
+        if now - said_at < _INTERVAL_S:
+            return
+        should_report = getattr(self._reporter, "should_report", None)
+        if self._reporter and (should_report is None or should_report(self._state.trials, False)):
+            self._reporter.report(self._state.trials, False)
+        status = f"{text.counts(self._state)}{self._best_so_far('; ')}"
+        if status != before or now - said_at >= _QUIET_INTERVAL_S:
+            self._last_status, self._trial_lines = (status, now), 0
+            if self._verbose:
+                self.say(f"Progress: {self._how_far()}; {status}")
+
+    def _how_far(self) -> str:
+        gauge = self._gauge
+        left = "" if gauge.left_s is None else f", about {text.duration(gauge.left_s)} left"
+        total = f"/{gauge.total}" if gauge.total else ""
+        return f"{gauge.done}{total} trials in {text.duration(gauge.elapsed_s)}{left}"
+
+    def _best_so_far(self, lead: str = "") -> str:
+        leaders, metrics = self._gauge.leaders(), self._state.objective.metrics
+        return f"{lead}best so far {text.standing(leaders[0], metrics)} ({leaders[0]})" if leaders else ""
+
+    def _on_finished(self, event: TrialEnded) -> None:
+        self._trial_lines += 1
+        if self._verbose >= 2 or (self._verbose and self._trial_lines <= _TRIAL_LINES_PER_INTERVAL):
+            standing = text.standing(self._state.trials[event.trial], self._state.objective.metrics)
+            self.say(f"{event.trial_id} {standing} ({event.reason}: {event.detail})")
+
+    def _show_error(self, trial: int, outcome: str, summary: str, details: str) -> None:
+        self.flush_output(trial)
+        trial_id = trial_id_of(trial)
+        message = f"{trial_id} {outcome}: {summary}"
+        if summary in self._first_with_error:
+            message += f" (as for {self._first_with_error[summary]})"
+        else:
+            self._first_with_error[summary] = trial_id
+            if "\n" in details.strip():
+                message += f"\n{details.rstrip()}"
+        self.say(message, "red")

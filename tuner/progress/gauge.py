@@ -1,0 +1,62 @@
+"""How far an experiment has come, and who leads, without looking at every trial."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import time
+
+from tuner.model.objective import WORST
+from tuner.model.state import ExperimentState
+from tuner.model.trial import Status, Trial
+
+_LEADERS = 5
+_MAX_UNFINISHED = 2_000
+
+
+class Gauge:
+    def __init__(self, state: ExperimentState, total: int | None, budget_s: float | None) -> None:
+        self._state, self.total, self._budget_s = state, total, budget_s
+        self._done_before, self._began = self.done, time.monotonic()
+        self._best: list[Trial] = []
+        for trial in state.by_status[Status.TERMINATED].values():
+            self.note_finished(trial)
+
+    @property
+    def done(self) -> int:
+        return self._state.count(Status.TERMINATED, Status.ERROR)
+
+    @property
+    def elapsed_s(self) -> float:
+        return self._state.elapsed_s(time.time())
+
+    @property
+    def fraction(self) -> float | None:
+        known = [part / whole for part, whole in ((self.done, self.total), (self.elapsed_s, self._budget_s)) if whole]
+        return min(max(known), 1.0) if known else None
+
+    @property
+    def left_s(self) -> float | None:
+        estimates = [self._budget_s - self.elapsed_s] if self._budget_s else []
+        if self.total and (done_now := self.done - self._done_before) > 0:
+            estimates.append((time.monotonic() - self._began) / done_now * (self.total - self.done))
+        return max(min(estimates), 0) if estimates else None
+
+    def note_finished(self, trial: Trial) -> None:
+        if _is_ranked(trial):
+            bisect.insort(self._best, trial, key=_rank)
+            del self._best[_LEADERS:]
+
+    def leaders(self) -> list[Trial]:
+        by_status = self._state.by_status
+        unfinished = itertools.chain(by_status[Status.RUNNING].values(), by_status[Status.PAUSED].values())
+        contenders = [*self._best, *filter(_is_ranked, itertools.islice(unfinished, _MAX_UNFINISHED))]
+        return sorted(contenders, key=_rank)[:_LEADERS]
+
+
+def _is_ranked(trial: Trial) -> bool:
+    return trial.status is not Status.ERROR and trial.scores is not None and WORST not in trial.scores
+
+
+def _rank(trial: Trial) -> tuple[object, int]:
+    return trial.scores, trial.number

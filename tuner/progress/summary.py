@@ -1,0 +1,47 @@
+"""What an experiment came to, in a few lines."""
+
+from __future__ import annotations
+
+from tuner.analysis import Analysis
+from tuner.analysis.best import best_from
+from tuner.model.events import StopReason
+from tuner.model.objective import show_value
+from tuner.model.trial import Status
+from tuner.progress import text
+from tuner.space.keys import flatten
+
+
+def tally(analysis: Analysis) -> str:
+    state = analysis._state
+    finished = state.by_status[Status.TERMINATED].values()
+    longest = max((trial.iteration for trial in finished), default=0)
+    notes = {
+        "stopped early": sum(t.stop_reason is StopReason.SCHEDULER and t.iteration < longest for t in finished),
+        "cut short by the time budget": sum(t.stop_reason is StopReason.TIME_BUDGET for t in finished),
+    }
+    listed = ", ".join(f"{count} {words}" for words, count in notes.items() if count)
+    return f"{text.counts(state)}{f' ({listed})' if listed else ''}, in {text.duration(state.elapsed_s())}"
+
+
+def best_lines(analysis: Analysis) -> list[str]:
+    objective = analysis._state.objective
+    if len(objective) != 1:
+        return []
+    standings = analysis._ranked(objective)
+    if not standings:
+        return [analysis._why_no_best(objective)]
+    best = best_from(standings[0])
+    line = f"Best trial: {best.trial}, {text.standing(best.trial, objective.metrics)}"
+    line += f" at iteration {best.metrics['training_iteration']}"
+    if (repeats := analysis._record.repeats) > 1:
+        line += f" (mean {objective.show(standings[0].scores[0])} over its config's {repeats} repeats)"
+    lines = [line, *config_lines(best.config)]
+    return [*lines, f"Best checkpoint: {best.checkpoint.path}"] if best.checkpoint else lines
+
+
+def config_lines(config: dict[str, object]) -> list[str]:
+    values = flatten(config)
+    exact = (repr(value) if isinstance(value, float) else show_value(value) for value in values.values())
+    return (
+        ["Best config:", *(f"  {name}: {value}" for name, value in zip(values, exact, strict=True))] if values else []
+    )
