@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -48,9 +49,22 @@ class _Resolver:
             return node
         if isinstance(node, dict | _View):
             return {key: self.resolve(node[key], (*path, key)) for key in node}
+        if isinstance(node, _ListView):
+            node = list(node)
         if type(node) in (list, tuple):
             return type(node)(self.resolve(item, (*path, i)) for i, item in enumerate(node))
         return unboxed(node)
+
+    def seen(self, node: Any, path: Path) -> Any:
+        """A part of the config as a `sample_from` sees it. The parts around that one resolve item by item."""
+        if self._objects.tag(node):
+            return node
+        if type(node) in (list, tuple) and any(
+            value is _IN_PROGRESS and place[: len(path)] == path for place, value in self._values.items()
+        ):
+            return _ListView(self, node, path)
+        value = node if type(node) is dict else self.resolve(node, path)
+        return _View(self, value, path) if type(value) is dict else value
 
     def _value_at(self, domain: Domain, path: Path) -> Any:
         place = ("config", *path)
@@ -96,19 +110,40 @@ class _View(Mapping[Any, Any]):
     def __getitem__(self, key: Any) -> Any:
         if key == "config" and not self._path and key not in self._node:
             return self
-        item, path = self._node[key], (*self._path, key)
-        if type(item) is not dict:
-            item = self._resolver.resolve(item, path)
-        return _View(self._resolver, item, path) if type(item) is dict else item
+        return self._resolver.seen(self._node[key], (*self._path, key))
 
     def __getattr__(self, name: str) -> Any:
+        if "_node" not in vars(self):  # copy and pickle look for their hooks on an empty instance
+            raise AttributeError(name)
         try:
             return self[name]
         except KeyError:
             raise AttributeError(f"the config has no key {dotted((*self._path, name))!r}") from None
 
+    def __contains__(self, key: object) -> bool:
+        return key in self._node
+
     def __iter__(self) -> Iterator[Any]:
         return iter(self._node)
+
+    def __len__(self) -> int:
+        return len(self._node)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> dict[Any, Any]:
+        return copy.deepcopy(self._resolver.resolve(self._node, self._path), memo)
+
+
+class _ListView(Sequence[Any]):
+    """A list that holds the running `sample_from`, which may still read the other items."""
+
+    def __init__(self, resolver: _Resolver, node: Sequence[Any], path: Path) -> None:
+        self._resolver, self._node, self._path = resolver, node, path
+
+    def __getitem__(self, index: Any) -> Any:
+        place = range(len(self._node))[index]
+        if isinstance(place, range):
+            return [self[each] for each in place]
+        return self._resolver.seen(self._node[place], (*self._path, place))
 
     def __len__(self) -> int:
         return len(self._node)

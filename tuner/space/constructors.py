@@ -10,6 +10,8 @@ from typing import Any
 from tuner.errors import InputError, brief
 from tuner.space.domains import Choice, Computed, Continuous, Domain, Grid, Normal, Stepped, exact, is_number
 
+_LARGEST = 1e300  # leaves room for a range's width, and for a normal's tails
+
 
 def uniform(lower: float, upper: float) -> Continuous:
     """A float from `lower` to `upper`."""
@@ -59,7 +61,8 @@ def randn(mean: float = 0.0, sd: float = 1.0) -> Normal:
 def qrandn(mean: float, sd: float, q: float) -> Normal:
     """A normally distributed float, rounded to a multiple of `q`."""
     kind = "qrandn"
-    return Normal(kind, _number(kind, "mean", mean), _positive(kind, "sd", sd), _positive(kind, "q", q))
+    mean, sd = _number(kind, "mean", mean), _positive(kind, "sd", sd)
+    return Normal(kind, mean, sd, _step(kind, q, abs(mean) + sd))
 
 
 def choice(categories: Iterable[Any]) -> Choice:
@@ -94,14 +97,29 @@ CONSTRUCTORS: dict[str, Callable[..., Domain]] = {
 
 
 def _number(kind: str, name: str, value: Any) -> Any:
-    if not is_number(value) or not -1e308 < value < 1e308:
-        hint = " Write it without quotes." if isinstance(value, str) else ""
-        raise InputError(f"{kind} needs a finite number as {name}, got {brief(value)}.{hint}")
+    if isinstance(value, str):
+        raise InputError(f"{kind} needs a number as {name}, got {brief(value)}. Write it like 0.001, without quotes.")
+    if is_number(value) and not isinstance(value, Integral):
+        value = _as_typed(value)
+    if not is_number(value) or not -_LARGEST < value < _LARGEST:
+        raise InputError(f"{kind} needs a finite number as {name}, within ±{_LARGEST:g}, got {brief(value)}.")
     if not kind.endswith("int"):
         return int(value) if isinstance(value, Integral) else float(value)
     if value != int(value):
         raise InputError(f"{kind} needs a whole number as {name}, got {value}. Use quniform for fractions.")
     return int(value)
+
+
+def _as_typed(number: Any) -> Any:
+    """numpy's float32 of 0.1 means 0.1, not 0.10000000149."""
+    return float(str(number)) if hasattr(number, "dtype") else number
+
+
+def _step(kind: str, q: Any, reach: float) -> Any:
+    step = _positive(kind, "q", q)
+    if reach / step >= _LARGEST:
+        raise InputError(f"{kind} has too many multiples of {step} to count. Use a larger q.")
+    return step
 
 
 def _positive(kind: str, name: str, value: Any) -> Any:
@@ -130,7 +148,7 @@ def _integers(kind: str, lower: int, upper: int) -> Stepped:
 
 def _multiples(kind: str, lower: float, upper: float, q: float) -> Stepped:
     lower, upper = _bounds(kind, lower, upper)
-    q = _positive(kind, "q", q)
+    q = _step(kind, q, max(abs(lower), abs(upper)))
     first, last = math.ceil(_in_steps(lower, q)), math.floor(_in_steps(upper, q))
     if "log" in kind:
         first = max(first, 1)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tuner.errors import BadResultError, Path
+from tuner.space.values import Objects
 
 
 def look_up(values: Mapping[str, Any], name: str) -> Any:
@@ -30,11 +31,14 @@ def _matches(values: Mapping[str, Any], name: str) -> Iterator[Any]:
             yield from _matches(inner, name[cut + 1 :])
 
 
-def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """One level of names. Values that would share a name are each spelled out, as `["a"]["b"]`."""
+def flatten(values: Mapping[Any, Any], prefix: str = "", objects: Objects | None = None) -> dict[str, Any]:
+    """One level of names. Values that would share a name are each spelled out, as `["a"]["b"]`.
+
+    A dict among `objects` is data, such as a vocabulary, and stays one value.
+    """
     if all(type(key) is str and type(value) is not dict for key, value in values.items()):
         return {prefix + key: value for key, value in values.items()}
-    leaves = [("/".join(map(str, path)), path, value) for path, value in _leaves(values, ())]
+    leaves = [("/".join(map(str, path)), path, value) for path, value in _leaves(values, (), objects)]
     uses = Counter(name for name, _, _ in leaves)
     return {
         prefix + (name if uses[name] == 1 else "".join(json.dumps([key]) for key in path)): value
@@ -42,9 +46,9 @@ def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     }
 
 
-def _leaves(values: Mapping[Any, Any], path: Path) -> Iterator[tuple[Path, Any]]:
+def _leaves(values: Mapping[Any, Any], path: Path, objects: Objects | None) -> Iterator[tuple[Path, Any]]:
     for key, value in values.items():
-        if type(value) is dict and value:
-            yield from _leaves(value, (*path, key))
+        if type(value) is dict and value and not (objects and objects.tag(value)):
+            yield from _leaves(value, (*path, key), objects)
         else:
             yield (*path, key), value
