@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tuner.analysis import tables
 from tuner.analysis.best import SCOPES, Best, Standing, best_from, ranked, scores_of, standing_of
-from tuner.errors import InputError, TunerError, closest, did_you_mean
+from tuner.errors import InputError, TunerError, brief, closest, did_you_mean
 from tuner.model.checkpoint import Checkpoint
 from tuner.model.history import Row, surviving_rows
 from tuner.model.objective import WORST, Objective
@@ -63,9 +65,10 @@ class Analysis:
         self._state = ExperimentState(record.objective, Home(folder, record.seed, objects))
         snapshot.replay(objects, self._state.apply_all)
 
-    @property
+    @cached_property
     def trials(self) -> list[Trial]:
-        return self._state.trials
+        """In the order they were created. The list is the caller's, to sort or change."""
+        return list(self._state.trials)
 
     @property
     def experiment_path(self) -> str:
@@ -99,10 +102,7 @@ class Analysis:
 
     def best(self, metric: str | None = None, mode: str | None = None, scope: str = "last") -> Best:
         """Trial, config, metrics and checkpoint together. With `scope="all"`, of the single best step."""
-        objective = self._objective_for(metric, mode)
-        if standings := self._ranked(objective, scope):
-            return best_from(standings[0])
-        raise TunerError(self._why_no_best(objective))
+        return best_from(self._winner(self._objective_for(metric, mode), scope))
 
     def get_best_trial(self, metric: str | None = None, mode: str | None = None, scope: str = "last") -> Trial | None:
         """Scope is "last", "all", "avg", "last-5-avg" or "last-10-avg". None if no trial qualifies."""
@@ -116,16 +116,16 @@ class Analysis:
         return best.config if best else None
 
     def get_best_checkpoint(
-        self, trial: Trial | None = None, metric: str | None = None, mode: str | None = None
+        self, trial: Trial | str | None = None, metric: str | None = None, mode: str | None = None
     ) -> Checkpoint | None:
         """The checkpoint of that trial, or of the best one, whose own result is best."""
         objective = self._objective_for(metric, mode)
-        trial = trial or self.get_best_trial(metric, mode)
+        trial = self.get_best_trial(metric, mode) if trial is None else self._own(trial)
         if trial is None:
             return None
         scored = [
             (scores, -point.iteration, point.path)
-            for point in self.trials[trial.number]._checkpoints.values()
+            for point in trial._checkpoints.values()
             if point.last and (scores := scores_of(point.last, objective)) and WORST not in scores
         ]
         return trial._checkpoint_at(min(scored)[2]) if scored else None
@@ -136,8 +136,8 @@ class Analysis:
             standings = self._standings(self._objective_for(metric, mode), "all")
             results = {each.trial.number: best_from(each).metrics for each in standings if each}
         else:
-            results = tables.latest_values(self._rows, self.trials)
-        rows = [tables.trial_row(trial, results.get(trial.number, {})) for trial in self.trials]
+            results = tables.latest_values(self._rows, self._state.trials)
+        rows = [tables.trial_row(trial, results.get(trial.number, {})) for trial in self._state.trials]
         return tables.frame_of(rows, ("trial_id", "status", "stop_reason"))
 
     @property
@@ -147,14 +147,14 @@ class Analysis:
 
     def history(self) -> pd.DataFrame:
         """A row for each result, in the order they came, with the config that it was trained with."""
-        return tables.frame_of(tables.result_rows(self._rows, self.trials), ("trial_id", "training_iteration"))
+        return tables.frame_of(tables.result_rows(self._rows, self._state.trials), ("trial_id", "training_iteration"))
 
     @cached_property
     def trial_dataframes(self) -> dict[str, pd.DataFrame]:
         """`history()` for each trial id."""
         history = self.history()
         groups = {key: rows.reset_index(drop=True) for key, rows in history.groupby("trial_id")}
-        return {trial.trial_id: groups.get(trial.trial_id, history.iloc[:0]) for trial in self.trials}
+        return {trial.trial_id: groups.get(trial.trial_id, history.iloc[:0]) for trial in self._state.trials}
 
     @cached_property
     def _rows(self) -> list[Row]:
@@ -162,8 +162,17 @@ class Analysis:
         return surviving_rows(self._snapshot.events(state.home.objects), state)
 
     @cached_property
+    def _last_winner(self) -> Standing:
+        return self._winner(self._objective_for(None, None), "last")
+
+    @property
     def _best_last(self) -> Best:
-        return self.best()
+        return best_from(self._last_winner)
+
+    def _winner(self, objective: Objective, scope: str) -> Standing:
+        if standings := self._ranked(objective, scope):
+            return standings[0]
+        raise TunerError(self._why_no_best(objective))
 
     def _best_or_none(self, metric: str | None, mode: str | None, scope: str) -> Best | None:
         try:
@@ -174,7 +183,14 @@ class Analysis:
             logging.getLogger("tuner").warning(error)
             return None
 
+    def _own(self, trial: Trial | str) -> Trial:
+        if own := trial_among(self._state.trials, trial):
+            return own
+        raise InputError(f"{brief(trial)} is not a trial of this experiment. Pass one of `trials`, or its id.")
+
     def _objective_for(self, metric: str | None, mode: str | None) -> Objective:
+        if not isinstance(metric, str | None):
+            raise InputError(f"must be the name of one metric, got {brief(metric)}.", ("metric",))
         own = dict(zip(self._record.metric, self._record.mode, strict=True))
         if metric is None and len(own) > 1:
             raise InputError("With several objectives no one trial is best. Use pareto_front(), or give one metric.")
@@ -196,16 +212,16 @@ class Analysis:
             raise InputError(f"{scope!r} is not known. {did_you_mean(scope, SCOPES)}", ("scope",))
         rows: dict[int, list[Row]] = defaultdict(list)
         if scope == "last" and objective == self._state.objective:  # no need to read the history
-            rows.update({t.number: [Row(t._scored, t._config)] for t in self.trials if t._scored})
+            rows.update({t.number: [Row(t._scored, t._config)] for t in self._state.trials if t._scored})
         else:
             for row in self._rows:
                 rows[row.result.trial].append(row)
-        return [standing_of(self.trials[number], rows[number], objective, scope) for number in sorted(rows)]
+        return [standing_of(self._state.trials[number], rows[number], objective, scope) for number in sorted(rows)]
 
     def _why_no_best(self, objective: Objective) -> str:
         name = " and ".join(map(repr, objective.metrics))
         if not self._state.has_results:
-            return f"There is no best trial: none of the {len(self.trials)} trials has reported a result."
+            return f"There is no best trial: none of the {len(self._state.trials)} trials has reported a result."
         if any(self._standings(objective, "last")):
             return f"There is no best trial: each one that reported {name} has failed, or its value is not finite."
         seen = list({name: None for row in self._rows for name in flatten(row.result.metrics) if name != "done"})
@@ -222,6 +238,16 @@ class Analysis:
 def load(path: str | os.PathLike[str]) -> Analysis:
     """Read an experiment's folder, also while it runs. This imports and unpickles nothing that it names."""
     return Analysis(path)
+
+
+def trial_among(trials: Sequence[Trial], wanted: Trial | str) -> Trial | None:
+    """By its id, or as a copy that an earlier run or another process made. Another experiment's is not found."""
+    trial_id = wanted.trial_id if isinstance(wanted, Trial) else wanted
+    match = re.fullmatch(r"t([0-9]{5,18})", trial_id) if isinstance(trial_id, str) else None
+    if match is None or int(match[1]) >= len(trials):
+        return None
+    own = trials[int(match[1])]
+    return None if isinstance(wanted, Trial) and wanted._created.time != own._created.time else own
 
 
 def _one_or_all(items: list[str]) -> str | list[str] | None:

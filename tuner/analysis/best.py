@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +13,8 @@ from tuner.model.history import Row
 from tuner.model.objective import WORST, Objective, mean_scores
 from tuner.model.ranking import config_scores
 from tuner.model.trial import Status, Trial
+from tuner.space.keys import look_up
+from tuner.space.values import copy_config
 
 SCOPES = ("last", "all", "avg", "last-5-avg", "last-10-avg")
 
@@ -34,6 +35,8 @@ class Standing(NamedTuple):
 
 
 def scores_of(result: TrialReported, objective: Objective) -> Scores | None:
+    for name in objective.metrics:
+        look_up(result.metrics, name)  # an ambiguous name is an error, where a value of text is only a gap
     try:
         return objective.scores(result)
     except BadResultError:  # only the experiment's own metric was checked when it was reported
@@ -57,7 +60,7 @@ def ranked(standings: Iterable[Standing | None], repeats: int) -> list[Standing]
         if standing and standing.trial.status is not Status.ERROR:
             groups[standing.trial.number // repeats].append(standing)
     merged = (
-        min(group, key=lambda each: each.scores)._replace(scores=config_scores(s.scores for s in group) or (math.inf,))
+        min(group, key=lambda each: each.scores)._replace(scores=config_scores(s.scores for s in group) or (WORST,))
         for group in groups.values()
     )
     return sorted((each for each in merged if WORST not in each.scores), key=lambda each: each.scores)
@@ -67,4 +70,4 @@ def best_from(standing: Standing) -> Best:
     trial, (result, config) = standing.trial, standing.row
     point = trial._point_before(result.iteration)
     metrics = trial.last_result if result.iteration == trial.iteration else result.result
-    return Best(trial, trial._copied(config), metrics, trial._checkpoint_at(point.path) if point else None)
+    return Best(trial, trial._copied(config), copy_config(metrics), trial._checkpoint_at(point.path) if point else None)

@@ -33,7 +33,7 @@ def trial_row(trial: Trial, result: dict[str, Any]) -> Flat:
     metrics = flatten(result)
     # A metric may be called "status" too.
     kept = {f"result/{k}" if k in own else k: v for k, v in metrics.items() if k != "trial_id"}
-    return {**own, **kept, **flatten(trial._config, "config/")}
+    return {**own, **kept, **flatten(trial._config, "config/", trial._home.objects)}
 
 
 def result_rows(rows: Iterable[Row], trials: Sequence[Trial]) -> list[Flat]:
@@ -42,7 +42,7 @@ def result_rows(rows: Iterable[Row], trials: Sequence[Trial]) -> list[Flat]:
     for result, config in rows:
         trial = trials[result.trial]
         if id(config) not in configs:
-            configs[id(config)] = flatten(config, "config/")
+            configs[id(config)] = flatten(config, "config/", trial._home.objects)
         done = trial.status is Status.TERMINATED and result.iteration == trial.iteration
         table.append({"trial_id": trial.trial_id, **flatten(result.result), "done": done, **configs[id(config)]})
     return table
@@ -56,6 +56,11 @@ def columns_of(rows: Iterable[Flat], first: Sequence[str]) -> list[str]:
     return sorted(names, key=lambda name: name.startswith("config/"))
 
 
+def _fit_one_type(numbers: Sequence[Any]) -> bool:
+    integers = [number for number in numbers if type(number) is int]
+    return max(map(abs, integers)) < (2**63 if len(integers) == len(numbers) else 2**53)
+
+
 def frame_of(rows: Sequence[Flat], first: Sequence[str]) -> pd.DataFrame:
     import numpy as np
     import pandas as pd
@@ -63,8 +68,9 @@ def frame_of(rows: Sequence[Flat], first: Sequence[str]) -> pd.DataFrame:
     def column(name: str) -> pd.Series[Any]:
         values = [row.get(name) for row in rows]
         kinds = set(map(type, values)) - {type(None)}
-        # pandas would otherwise unpack arrays, or read True as 1.
-        if values and (kinds <= {int, float} or kinds in ({bool}, {str})):
+        # pandas would otherwise unpack arrays, read True as 1, or round a long seed to a float.
+        is_numeric = kinds <= {int, float} and (int not in kinds or _fit_one_type(values))
+        if values and (is_numeric or kinds in ({bool}, {str})):
             return pd.Series(values)
         return pd.Series(np.fromiter(values, dtype=object, count=len(values)), dtype=object)
 
