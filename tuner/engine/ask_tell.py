@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tuner.analysis import Analysis
+from tuner.analysis.analysis import trial_among
 from tuner.engine.experiment import Experiment
 from tuner.engine.opening import Opening
 from tuner.engine.recording import record_of
@@ -23,7 +24,7 @@ from tuner.engine.study import StudyCore
 from tuner.errors import BadResultError, InputError, brief
 from tuner.execution.metrics import plain_result
 from tuner.model.decision import Action
-from tuner.model.events import RunStarted, StopReason
+from tuner.model.events import RunFinished, RunStarted, StopReason
 from tuner.model.executor import Report
 from tuner.model.trial import Status, Trial, checkpoint_folder
 from tuner.schedulers import TrialScheduler
@@ -95,21 +96,21 @@ class Study:
         self, trial: Trial | str, metrics: Metrics | None = None, *, error: BaseException | str | None = None
     ) -> None:
         """End a trial: with a last result, with the results that it has, or with an error."""
+        if metrics is not None and error is not None:  # a STOP for that result would hide the error
+            raise InputError("tell() takes metrics or an error, not both. Give the metrics to report() first.")
         with self._lock:
             if self._own(trial).is_finished():
                 return
             own = self._running(trial)
             if metrics is not None:
-                self._report(own, metrics, None, done=error is None)
-            if own.is_finished():
+                self._report(own, metrics, None, done=True)
                 return
             self._step_began.pop(own.number, None)
             if error is None:
                 self._core.complete(own)
             else:
-                details = error if isinstance(error, str) else "".join(traceback.format_exception(error))
-                summary = error if isinstance(error, str) else f"{type(error).__name__}: {error}"
-                self._core.end(own, Verdict(StopReason.ERROR, summary.partition("\n")[0]), details)
+                summary, details = _in_words(error)
+                self._core.end(own, Verdict(StopReason.ERROR, summary), details)
 
     def analysis(self) -> Analysis:
         """The results so far."""
@@ -122,8 +123,12 @@ class Study:
     def close(self) -> None:
         """Sync the journal and release the folder. This also happens when the study is collected."""
         with self._lock:
-            self._is_closed = True
-            self._release()
+            was_closed, self._is_closed = self._is_closed, True
+            try:
+                if not was_closed and self.finished:
+                    self._core.record(RunFinished(time=time.time()))
+            finally:
+                self._release()
 
     def __enter__(self) -> Study:
         return self
@@ -178,10 +183,8 @@ class Study:
     def _own(self, trial: Trial | str) -> Trial:
         """By its id, so that a trial asked for before a restart can still be told."""
         self._require_open()
-        trial_id, trials = getattr(trial, "trial_id", trial), self._core.state.trials
-        number = int(trial_id[1:]) if isinstance(trial_id, str) and trial_id[1:].isdecimal() else len(trials)
-        own = trials[number] if number < len(trials) else None
-        if own is None or (own is not trial and isinstance(trial, Trial) and own.seed != trial.seed):
+        own = trial_among(self._core.state.trials, trial)
+        if own is None:
             raise InputError(f"{brief(trial)} is not a trial of this study. Pass one that ask() returned.")
         return own
 
@@ -197,6 +200,15 @@ class Study:
     def _require_open(self) -> None:
         if self._is_closed:
             raise InputError("This study is closed. Open a new Study on the same path to go on.")
+
+
+def _in_words(error: object) -> tuple[str, str]:
+    """Its first line and its whole text, in a form that the journal can hold."""
+    summary = details = str(error)
+    if isinstance(error, BaseException):
+        summary, details = f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error))
+    summary, details = (text.encode(errors="replace").decode().strip() or "it failed" for text in (summary, details))
+    return summary.partition("\n")[0], details
 
 
 class _Scratch:

@@ -7,11 +7,15 @@ from typing import Any
 
 from tuner.engine.study import StudyCore
 from tuner.model.events import Event, TrialEnded, TrialReported, TrialStarted
+from tuner.model.trial import Trial
+from tuner.space.values import copy_config
 
 
 class Callbacks:
     def __init__(self, study: StudyCore) -> None:
         self._study = study
+        self._trials: list[Trial] = []  # apart from the study's, since a callback may well sort it
+        self._listed = 0
 
     def on_event(self, event: Event, turn: int) -> None:
         if not isinstance(event, TrialStarted | TrialReported | TrialEnded):
@@ -23,11 +27,14 @@ class Callbacks:
         elif isinstance(event, TrialEnded):
             self.call("on_trial_error" if event.failed else "on_trial_complete", **common)
         else:
-            self.call("on_trial_result", **common, result=event.result)
+            self.call("on_trial_result", **common, result=copy_config(event.result))
             if event.checkpoint:
                 self.call("on_checkpoint", **common, checkpoint=trial._checkpoint_at(event.checkpoint))
 
     def call(self, hook: str, **arguments: Any) -> None:
+        if "trials" in arguments:
+            self._trials += arguments["trials"][self._listed :]
+            self._listed, arguments["trials"] = len(arguments["trials"]), self._trials
         for callback in self._study.experiment.callbacks:
             try:
                 getattr(callback, hook)(**arguments)

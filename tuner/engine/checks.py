@@ -5,10 +5,11 @@ from __future__ import annotations
 import datetime
 import math
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tuner.errors import InputError, brief, did_you_mean
+from tuner.errors import InputError, brief, closest
 from tuner.model.resources import Resources
 from tuner.space.domains import is_number
 from tuner.space.values import is_text, unboxed
@@ -18,7 +19,8 @@ Check = Callable[[Any], Any]
 
 
 def refuse(rule: str, value: Any) -> InputError:
-    return InputError(f"must be {rule}, got {brief(value)}.")
+    is_quoted = "number" in rule and isinstance(value, str) and re.fullmatch(r"[-+]?[0-9.]+(e[-+]?[0-9]+)?", value)
+    return InputError(f"must be {rule}, got {brief(value)}.{' Write it without quotes.' if is_quoted else ''}")
 
 
 def whole(lowest: int, unlimited: bool = False) -> Check:
@@ -32,7 +34,7 @@ def whole(lowest: int, unlimited: bool = False) -> Check:
 
 
 def concurrency(value: Any) -> int | None:
-    return None if value == 0 and is_number(value) else whole(1)(value)  # Ray Tune's 0 is no limit
+    return None if is_number(value) and value == 0 else whole(1)(value)  # Ray Tune's 0 is no limit
 
 
 def seconds(value: Any) -> float:
@@ -52,7 +54,9 @@ def one_of(*words: str) -> Check:
     def check(value: Any) -> str:
         if isinstance(value, str) and value.strip().lower() in words:
             return value.strip().lower()
-        raise InputError(f"must be {' or '.join(map(repr, words))}, got {brief(value)}. {did_you_mean(value, words)}")
+        guess = closest(value, words, cutoff=0.5)
+        hint = f" Did you mean {guess!r}?" if guess else ""
+        raise InputError(f"must be {' or '.join(map(repr, words))}, got {brief(value)}.{hint}")
 
     return check
 

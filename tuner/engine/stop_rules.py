@@ -10,6 +10,7 @@ from tuner.errors import BadResultError
 from tuner.model.events import StopReason, TrialReported
 from tuner.model.hooks import Stopper
 from tuner.model.objective import number_in, show_value
+from tuner.space.values import copy_config
 
 _primed: weakref.WeakValueDictionary[int, Stopper] = weakref.WeakValueDictionary()
 
@@ -35,7 +36,7 @@ class StopRules:
                     detail = f"{name} is {show_value(value)}, and the limit in stop is {show_value(limit)}"
                     verdict = verdict or Verdict(StopReason.STOP_CONDITION, detail)
         # A stopper must see every result, the last one too, since it may end the whole experiment on it.
-        if self._function and self._call(self._function, result):
+        if self._function is not None and self._call(self._function, result):
             name = getattr(self._function, "__name__", type(self._function).__name__)
             verdict = Verdict(StopReason.STOP_CONDITION, f"{name} ended it at iteration {result.iteration}")
         if result.metrics.get("done"):
@@ -44,14 +45,16 @@ class StopRules:
 
     def prime(self, results: Callable[[], Iterable[TrialReported]]) -> None:
         """Bring a new stopper to where it was. One that this process has used before is there already."""
-        if self.stopper and id(self.stopper) not in _primed:
+        if self.stopper is not None and id(self.stopper) not in _primed:
             _primed[id(self.stopper)] = self.stopper
             for result in results():
-                self.stopper(result.trial_id, result.result)
+                self._call(self.stopper, result)
 
     @staticmethod
     def _call(function: Callable[..., Any], result: TrialReported) -> bool:
         try:
-            return bool(function(result.trial_id, {**result.result, "done": bool(result.metrics.get("done"))}))
+            # A copy, since the result is not in the journal yet.
+            shown = {**copy_config(result.result), "done": bool(result.metrics.get("done"))}
+            return bool(function(result.trial_id, shown))
         except Exception as error:
             raise BadResultError(f"stop raised {type(error).__name__}: {error}, on this trial's result.") from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -46,7 +47,8 @@ def _plain(value: Any, depth: int) -> Any:
             items = [_plain(item, depth + 1) for item in value]
             return items if isinstance(value, list) else tuple(items)
         if isinstance(value, Real | Decimal):
-            return _plain(int(value), depth) if isinstance(value, Integral) else float(value)
+            with suppress(TypeError, ValueError, OverflowError):  # numpy counts a timedelta as an integer
+                return _plain(int(value), depth) if isinstance(value, Integral) else float(value)
         if (contents := _array_contents(value)) is not None:
             return _plain(contents, depth + 1)
     return f"<{label_of(value)}>"
