@@ -8,13 +8,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import click
+
 from tuner.cli import yaml_reader
 from tuner.cli.yaml_reader import YamlError
 from tuner.cli.yaml_space import with_domains
 from tuner.engine.checks import within
 from tuner.engine.settings import check_names
-from tuner.errors import InputError, Path, brief, dotted
+from tuner.errors import InputError, Path, brief, closest, dotted
 from tuner.execution.code import anchored
+from tuner.progress.text import printable
 
 _CODE_SETTINGS = ("trainable", "stop", "constraint")
 _PLUGIN_SETTINGS = ("search_alg", "scheduler", "callbacks")
@@ -47,6 +50,8 @@ class ExperimentFile:
         self._from_flags = [*apply_overrides(data, overrides), *((name,) for name in flags)]
         # Keys like these only hold anchors for the rest of the file.
         data = {key: value for key, value in data.items() if not str(key).startswith(("x-", "_", "."))}
+        if "storage_path" in flags:
+            data.pop("local_dir", None)
         return {**settings_from(data, os.path.dirname(os.path.abspath(self.path))), **flags}
 
     @contextmanager
@@ -103,11 +108,15 @@ def _assign(container: Any, key: str, value: Any, path: Path) -> Path:
     """A key in the file may hold a dot itself. Containers are copied, since an alias may share them."""
     names = {str(name): name for name in (range(len(container)) if isinstance(container, list) else container)}
     fits = [name for name in names if key == name or key.startswith(f"{name}.")]
+    if len(fits) > 1:  # a plain value has no keys, so it cannot be meant
+        fits = [name for name in fits if key == name or isinstance(container[names[name]], dict | list)] or fits
     if len(fits) > 1:
         raise InputError(f"this is ambiguous, as the file has both {fits[0]!r} and {fits[1]!r}. Edit the file instead.")
     if not fits and isinstance(container, list):
         raise InputError(f"{dotted(path)} is a list. Give an index from 0 to {len(container) - 1}.")
     head = fits[0] if fits else key.partition(".")[0]
+    if not fits and path[:1] == ("config",) and (guess := closest(head, names, 0.75)):
+        click.echo(printable(f"Warning: --set adds {dotted((*path, head))}. Did you mean {guess!r}?"), err=True)
     name, rest = names.get(head, head), key[len(head) + 1 :]
     if not rest:
         container[name] = value

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from tuner.analysis import Analysis, Best, load
-from tuner.errors import TunerError
+from tuner.errors import InputError
 from tuner.model.trial import Status
 from tuner.progress import summary, text
 from tuner.space.keys import look_up
@@ -42,10 +42,10 @@ def show_status(directory: str, as_json: bool) -> None:
         )
         return
     total = analysis._record.max_trials
-    how = {
-        "running": f"running ({analysis._writer})",
-        "interrupted": f"interrupted; go on with `tuner resume {shlex.quote(directory)}`",
-    }.get(phase, phase)
+    is_study = analysis._record.settings.get("trainable") is None
+    way_on = "tuner.Study(path=...)" if is_study else f"tuner resume {shlex.quote(directory)}"
+    notes = {"running": f" ({analysis._writer})", "interrupted": f"; go on with `{way_on}`"}
+    how = phase + notes.get(phase, "")
     _say(f"Experiment: {analysis.experiment_path}", f"State: {how}")
     _say(f"Trials{f' (of {total})' if total else ''}: {summary.tally(analysis)}")
     running = (trial for trial in state.by_status[Status.RUNNING].values() if trial not in leaders)
@@ -65,18 +65,17 @@ def show_status(directory: str, as_json: bool) -> None:
 
 def show_best(directory: str, as_json: bool, metric: str | None, mode: str | None) -> None:
     analysis = load(directory)
-    if not metric and not analysis.metric:
-        raise TunerError("This experiment has no metric to rank by. Give --metric and --mode.")
+    if not analysis.metric and not (metric and mode):
+        raise InputError("This experiment has no metric to rank by. Give --metric and --mode.")
+    if isinstance(analysis.metric, list) and not metric:
+        raise InputError(f"This experiment has several objectives. Give --metric {' or '.join(analysis.metric)}.")
     best = analysis.best(metric, mode)
     if as_json:
         _print_json(**_fields_of(best))
     elif metric or mode:
         name = metric or str(analysis.metric)
         _say(f"Best trial: {best.trial}, {text.pairs({name: look_up(best.metrics, name)})}")
-        _say(
-            *summary.config_lines(best.config),
-            *([f"Best checkpoint: {best.checkpoint.path}"] if best.checkpoint else []),
-        )
+        _say(*summary.detail_lines(best))
     else:
         _say(*summary.best_lines(analysis))
 

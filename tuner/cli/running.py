@@ -26,7 +26,7 @@ def run_file(path: str, overrides: Sequence[str], dry_run: bool, flags: Mapping[
         if not dry_run:
             return _exit_code(launch(settings, os.getcwd()))
         total, configs = rehearse(settings, _SAMPLES_SHOWN)
-    trials = "trials without a set number" if total is None else f"{total} trials"
+    trials = "trials without a set number" if total is None else f"{total} trial{'s' * (total != 1)}"
     click.echo(text.printable(f"{path} is valid: {trials}. Sample configs:"))
     for config in configs:
         click.echo(text.printable(f"  {text.pairs(config, 1000)}"))

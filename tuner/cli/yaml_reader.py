@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -27,6 +28,10 @@ _WORDS: dict[str, Any] = {"": None, "~": None, "null": None, "true": True, "fals
 _INTEGER = re.compile(r"[-+]?\d+(_\d+)*|0x[0-9a-fA-F]+|0o[0-7]+", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)", re.ASCII)
 _CORE_TAG = "tag:yaml.org,2002:"
+# What web pages and word processors put in place of spaces, quotes and minus signs. YAML reads them as letters.
+_ODD_SPACE = re.compile(r"[\u00a0\u2000-\u200b\u202f\u2060\ufeff]|^\u3000|:\u3000")
+_CURLY_QUOTED = re.compile(r"[\u2018\u201c\u201e].*[\u2019\u201c\u201d]")
+_ODD_MINUS = re.compile(r"[\u2010-\u2014\u2212]")
 
 
 class YamlError(InputError):
@@ -104,7 +109,13 @@ def _syntax_fault(error: MarkedYAMLError, text: str) -> YamlError:
     lines = text.split("\n")
     line = min(mark.line + 1 if mark else 1, len(text.rstrip("\n").split("\n")))
     problem = error.problem or error.context
-    if mark and "\t" in lines[mark.line][: mark.column + 1]:
+    before = lines[mark.line][: mark.column + 1] if mark and mark.line < len(lines) else ""
+    for number in range(max(line - 1, 1), line + 1):  # the parser notices such a line only on the next
+        if odd := _ODD_SPACE.search(lines[number - 1]):
+            return _odd_space_fault(number, odd[0])
+    if lines[line - 1].startswith("```"):
+        return _fault(line, "this is a Markdown code fence, not YAML. Remove the lines that start with ```.")
+    if "\t" in before:
         return _fault(line, "YAML does not allow a tab here. Indent with spaces.")
     if error.context_mark and re.search("flow|quoted", error.context or ""):
         return _fault(
@@ -117,6 +128,13 @@ def _syntax_fault(error: MarkedYAMLError, text: str) -> YamlError:
             "this line is not `key: value`. Put a colon and a space after the key.",
         )
     return _fault(line, f"{problem}. Check the indentation, write `key: value`, and quote text that holds `: `.")
+
+
+def _odd_space_fault(line: int, found: str) -> YamlError:
+    name = unicodedata.name(found[-1]).lower()
+    return _fault(
+        line, f"YAML takes the {name} (U+{ord(found[-1]):04X}) here for a letter. Retype it, or quote the text."
+    )
 
 
 class _Builder:
@@ -207,4 +225,10 @@ def _scalar(text: str, tag: str, is_plain: bool, line: int) -> Any:
         return float(text.lower().replace(".inf", "inf").replace(".nan", "nan"))
     if tag:
         raise _fault(line, f"{text!r} is not a valid {tag}. Remove the tag.")
+    if odd := _ODD_SPACE.search(text):
+        raise _odd_space_fault(line, odd[0])
+    if _CURLY_QUOTED.fullmatch(text):
+        raise _fault(line, f'the quotes around {text} are typographic. Use straight ones: "{text[1:-1]}".')
+    if _FLOAT.fullmatch(retyped := _ODD_MINUS.sub("-", text)):
+        raise _fault(line, f"{text} has a typographic dash or minus sign. Write {retyped}.")
     return text

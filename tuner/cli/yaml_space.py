@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from typing import Any
 
 from tuner.errors import InputError, Path, brief, closest
@@ -10,42 +11,69 @@ from tuner.space.constructors import CONSTRUCTORS
 from tuner.space.domains import Domain
 
 _WITH_OPTIONS = ("choice", "ordinal", "grid_search")
-_CODE_KEYS = ("eval", "sample_from")
 # What other tools call them.
 _OTHER_NAMES = {"grid": "grid_search", "categorical": "choice", "choices": "choice", "int_uniform": "randint"}
+_ARGUMENT_NAMES = {"lower", "upper", "q", "mean", "sd", "low", "high", "min", "max"}
+_CALL = re.compile(rf"(?:tuner?\.)?({'|'.join(CONSTRUCTORS)}) ?[(\[](.*)[)\]]")
 
 
 def with_domains(value: Any, path: Path) -> Any:
     if isinstance(value, list):
         return [with_domains(item, (*path, index)) for index, item in enumerate(value)]
+    if isinstance(value, str) and (call := _CALL.fullmatch(value)):
+        if call[1] == "sample_from":
+            raise _code_refused(call[1], path)
+        raise InputError(f"{brief(value)} is text, not a domain. Write {{{call[1]}: [{call[2].strip('[]')}]}}.", path)
     if not isinstance(value, dict):
         return value
+    _refuse_slips(value, path)
     if len(path) > 1 and (domain := _domain_in(value, path)):  # at the top, every key is a parameter's name
         return domain
     return {key: with_domains(item, (*path, key)) for key, item in value.items()}
 
 
+def _refuse_slips(mapping: dict[Any, Any], path: Path) -> None:
+    """A domain with lost brackets or wrong indentation is still valid YAML, and would pass for a constant."""
+    keys = list(mapping)
+    for index, (key, arguments) in enumerate(mapping.items()):
+        if len(keys) == 1 or str(key).lower() not in CONSTRUCTORS:
+            continue
+        if isinstance(arguments, list) and index and mapping[keys[index - 1]] is None:
+            raise InputError(f"has no value. Indent the {key} below it further.", (*path, keys[index - 1]))
+        if len(path) == 1:
+            continue
+        others = [other for other in keys if other != key]
+        if isinstance(arguments, list):
+            listed = ", ".join(map(str, others))
+            raise InputError(
+                f"{key} must be the only key here, but there is also {listed}. Check the indentation.", path
+            )
+        if not index and all(mapping[other] is None for other in others):
+            listed = ", ".join(map(str, (arguments, *others)))
+            raise InputError(f"{key} needs brackets. Write {{{key}: [{listed}]}}.", path)
+
+
+def _code_refused(key: str, path: Path) -> InputError:
+    return InputError(
+        f"{key} is refused: a file's values never run as code. Use a domain such as {{uniform: [0, 1]}}, "
+        "or work the value out in the trainable.",
+        path,
+    )
+
+
 def _domain_in(mapping: dict[Any, Any], path: Path) -> Domain | None:
     if len(mapping) != 1:
-        for key, arguments in mapping.items():
-            if key in CONSTRUCTORS and isinstance(arguments, list):
-                others = ", ".join(str(other) for other in mapping if other != key)
-                raise InputError(
-                    f"{key} must be the only key here, but there is also {others}. Check the indentation.",
-                    path,
-                )
         return None
     [(key, arguments)] = mapping.items()
     kind = str(key).lower()
-    if kind in _CODE_KEYS and isinstance(arguments, str):
-        raise InputError(
-            f"{key} is refused: a file's values never run as code. Use a domain such as {{uniform: [0, 1]}}, "
-            "or work the value out in the trainable.",
-            path,
-        )
-    if kind in CONSTRUCTORS and kind not in _CODE_KEYS:
+    if kind == "sample_from" or (kind == "eval" and isinstance(arguments, str)):
+        raise _code_refused(kind, path)
+    if kind in CONSTRUCTORS:
         return _construct(kind, arguments, path, key)
-    if isinstance(arguments, list) and (meant := _OTHER_NAMES.get(kind) or closest(kind, CONSTRUCTORS, 0.8)):
+    has_names = isinstance(arguments, dict) and arguments and arguments.keys() <= _ARGUMENT_NAMES
+    if (isinstance(arguments, list) or has_names) and (
+        meant := _OTHER_NAMES.get(kind) or closest(kind, CONSTRUCTORS, 0.8)
+    ):
         raise InputError(f"{key!r} is not a domain. Did you mean {meant!r}?", path)
     return None
 

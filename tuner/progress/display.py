@@ -24,11 +24,12 @@ class PlainDisplay(logging.Handler):
     def __init__(self, state: ExperimentState, gauge: Gauge, verbose: int, reporter: Any = None) -> None:
         super().__init__(logging.WARNING)
         self._state, self._gauge, self._reporter = state, gauge, reporter
-        self._verbose = 0 if reporter else verbose
+        self._verbose = verbose if reporter is None else 0
         self._stream = sys.stderr
         self._partial_lines: dict[int, str] = {}
         self._first_with_error: dict[str, str] = {}
         self._last_status = ("", time.monotonic())
+        self._checked_at = time.monotonic()
         self._trial_lines = 0
 
     def __enter__(self) -> PlainDisplay:
@@ -43,8 +44,7 @@ class PlainDisplay(logging.Handler):
         logger = logging.getLogger("tuner")
         logger.removeHandler(self)
         logger.propagate = self._propagated
-        if self._reporter:
-            self._reporter.report(self._state.trials, True)
+        self._tell_reporter(done=True)
 
     def emit(self, record: logging.LogRecord) -> None:
         self.say(f"Warning: {record.getMessage()}", "yellow")
@@ -88,17 +88,28 @@ class PlainDisplay(logging.Handler):
 
     def refresh(self) -> None:
         now = time.monotonic()
-        before, said_at = self._last_status
-        if now - said_at < _INTERVAL_S:
+        if now - self._checked_at < _INTERVAL_S:
             return
-        should_report = getattr(self._reporter, "should_report", None)
-        if self._reporter and (should_report is None or should_report(self._state.trials, False)):
-            self._reporter.report(self._state.trials, False)
+        self._checked_at = now
+        self._tell_reporter(done=False)
+        before, said_at = self._last_status
         status = f"{text.counts(self._state)}{self._best_so_far('; ')}"
         if status != before or now - said_at >= _QUIET_INTERVAL_S:
             self._last_status, self._trial_lines = (status, now), 0
             if self._verbose:
                 self.say(f"Progress: {self._how_far()}; {status}")
+
+    def _tell_reporter(self, done: bool) -> None:
+        if self._reporter is None:
+            return
+        trials = list(self._state.trials)  # a reporter may well sort them
+        should_report = getattr(self._reporter, "should_report", None)
+        try:
+            if done or should_report is None or should_report(trials, done):
+                self._reporter.report(trials, done)
+        except Exception as error:
+            self._reporter = None
+            self.say(f"Warning: progress_reporter raised {type(error).__name__}: {error}. It is not called again.")
 
     def _how_far(self) -> str:
         gauge = self._gauge

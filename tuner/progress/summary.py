@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tuner.analysis import Analysis
-from tuner.analysis.best import best_from
+from tuner.analysis.best import Best, best_from
 from tuner.model.events import StopReason
 from tuner.model.objective import show_value
 from tuner.model.trial import Status
@@ -35,13 +35,11 @@ def best_lines(analysis: Analysis) -> list[str]:
     line += f" at iteration {best.metrics['training_iteration']}"
     if (repeats := analysis._record.repeats) > 1:
         line += f" (mean {objective.show(standings[0].scores[0])} over its config's {repeats} repeats)"
-    lines = [line, *config_lines(best.config)]
+    return [line, *detail_lines(best)]
+
+
+def detail_lines(best: Best) -> list[str]:
+    values = flatten(best.config, objects=best.trial._home.objects)
+    lines = ["Best config:"] if values else []
+    lines += [f"  {name}: {value if isinstance(value, float) else show_value(value)}" for name, value in values.items()]
     return [*lines, f"Best checkpoint: {best.checkpoint.path}"] if best.checkpoint else lines
-
-
-def config_lines(config: dict[str, object]) -> list[str]:
-    values = flatten(config)
-    exact = (repr(value) if isinstance(value, float) else show_value(value) for value in values.values())
-    return (
-        ["Best config:", *(f"  {name}: {value}" for name, value in zip(values, exact, strict=True))] if values else []
-    )

@@ -28,7 +28,7 @@ def trial_table(trials: Sequence[Trial], metrics: Sequence[str], width: int) -> 
     listed = list(columns.items())
     for name in metrics:
         listed.append((name, [show_value(number_in(t._scored, name)) if t._scored else "" for t in trials]))
-    configs = [flatten(trial._config) for trial in trials]
+    configs = [flatten(trial._config, objects=trial._home.objects) for trial in trials]
     for name in dict.fromkeys(name for config in configs for name in config):
         cells = [_short(config[name]) if name in config else "" for config in configs]
         if len(set(cells)) > 1 or len(trials) == 1:

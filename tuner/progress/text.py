@@ -12,7 +12,7 @@ from tuner.model.trial import Status, Trial
 from tuner.space.keys import flatten
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _WORDS = {
     Status.TERMINATED: "finished",
     Status.ERROR: "failed",
@@ -23,13 +23,13 @@ _WORDS = {
 
 
 def printable(text: str) -> str:
-    """Users' text must not be able to steer the terminal."""
+    """Users' text must not be able to steer the terminal, or fail to encode."""
     return _CONTROL.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", text))
 
 
 def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"
+    if seconds < 59.5:
+        return f"{seconds:.1f}s" if seconds < 9.95 else f"{seconds:.0f}s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}m {rest:02d}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02d}m"
 
