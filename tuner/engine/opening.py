@@ -120,6 +120,7 @@ class Opening:
                 f"The journal's last line was cut short, by a crash or a full disk. Its {torn} bytes were dropped."
             )
         kept = {path for trial in study.state.trials for path in trial._checkpoints}
+        kept.update(trial._restart.path for trial in study.state.trials if trial._restart)  # a donor may have let go
         delete_checkpoints(self.folder, stray_checkpoints(self.folder, "trials/t*/attempt_*", kept))
         if study.experiment.settings.resume_errored:
             for trial in list(study.state.by_status[Status.ERROR].values()):

@@ -8,9 +8,10 @@ from typing import Any
 
 from tuner.engine import specs
 from tuner.engine.experiment import Experiment
-from tuner.engine.settings import FIELDS
+from tuner.engine.settings import FIELDS, Settings
 from tuner.errors import InputError, StorageError
 from tuner.execution import code
+from tuner.execution.trainable import Bound
 from tuner.model.hooks import Callback
 from tuner.space.tree import describe, normalise, restore
 from tuner.space.values import Objects, label_of
@@ -56,7 +57,7 @@ def record_of(experiment: Experiment, folder: str, launch_dir: str) -> Record:
 def _name_code(value: Any, launch_dir: str) -> str:
     if isinstance(value, str):
         return code.anchored(value, launch_dir)
-    return code.reference_to(value) or _UNNAMED + getattr(value, "name", label_of(value))
+    return code.reference_to(value) or _UNNAMED + (value.name if isinstance(value, Bound) else label_of(value))
 
 
 def _name_callback(spec: Any, launch_dir: str) -> Any:
@@ -78,6 +79,8 @@ def recorded_settings(record: Record, folder: str, given: Mapping[str, Any]) -> 
         labels: list[str] = []
         try:
             value = restore(data, labels)
+            if not labels:
+                Settings(**{name: value})
         except (KeyError, TypeError, ValueError) as error:
             raise StorageError(
                 f"{os.path.join(folder, RECORD_FILE)}: the setting {name} is damaged ({error}). "

@@ -11,7 +11,7 @@ from typing import Any
 from tuner.engine.experiment import Experiment
 from tuner.engine.proposer import Proposer
 from tuner.engine.stop_rules import StopRules, Verdict
-from tuner.errors import TunerError, brief
+from tuner.errors import BadResultError, TunerError, brief
 from tuner.model.decision import CONTINUE, Action, Decision
 from tuner.model.events import (
     CheckpointsDropped,
@@ -31,6 +31,8 @@ from tuner.model.seeds import derived_seed, keyed_rng
 from tuner.model.state import ExperimentState
 from tuner.model.trial import Home, Status, Trial
 from tuner.schedulers import PausedTrials, TrialScheduler
+from tuner.space.tree import children, rebuilt
+from tuner.space.values import Objects, unboxed
 from tuner.storage.checkpoints import delete_checkpoints
 from tuner.storage.journal import Journal, MemoryJournal
 from tuner.storage.retention import Retention
@@ -63,6 +65,7 @@ class StudyCore:
         )
         self._awaiting_save: dict[int, Verdict | None] = {}
         self._said: set[str] = set()
+        self._is_midway = False  # between writing an event and having applied it
 
     @property
     def finished(self) -> bool:
@@ -76,23 +79,41 @@ class StudyCore:
         implied = self.state.apply(event)
         self._retention.observe(event)
         if isinstance(event, TrialEvent):
-            self._scheduler.observe(event)
+            try:  # noqa: SIM105
+                self._scheduler.observe(event)
+            except BadResultError:  # a stop rule ended the trial on this result, so `decide` could not refuse it
+                pass
             self.proposer.observe(event)
         if implied:
             self.apply(implied)
         return implied
 
     def record(self, event: Event) -> None:
-        self.journal.append(event)
+        if self._is_midway:  # the state may lag the journal, and a line written from it would not replay
+            raise TunerError(
+                "An earlier call was cut off halfway, by Ctrl-C or an error, so this study cannot go on. "
+                "Its results are safe. If it has a path, close it and open a new Study there."
+            )
+        self._is_midway = True
+        try:
+            self.journal.append(event)
+        except TunerError:  # nothing was written
+            self._is_midway = False
+            raise
         implied = self.apply(event)
+        self._is_midway = False
         for watcher in self.watchers:
             watcher(event)
             if implied:
                 watcher(implied)
         if due := self._retention.due():
             self.record(CheckpointsDropped(due, time=self._clock()))
-            folder = self.folder
-            self.journal.after_sync(lambda: delete_checkpoints(folder, [path for _, path in due]))
+            self.discard([path for _, path in due])
+
+    def discard(self, checkpoints: list[str]) -> None:
+        """Delete them once the lines that let go of them are safe from a power cut."""
+        folder = self.folder
+        self.journal.after_sync(lambda: delete_checkpoints(folder, checkpoints))
 
     def notice(self, text: str, topic: str | None = None) -> None:
         """Warn the user, once a run for each topic, and keep the warning for `tuner status`."""
@@ -145,7 +166,7 @@ class StudyCore:
 
     def end(self, trial: Trial, verdict: Verdict, error: str | None = None) -> None:
         self.orphans.pop(trial.number, None)
-        self.record(TrialEnded(trial.number, *verdict, error, time=self._clock()))
+        self.record(TrialEnded(trial.number, *verdict, error, iteration=trial.iteration, time=self._clock()))
 
     def complete(self, trial: Trial) -> None:
         self.end(trial, Verdict(StopReason.COMPLETED, f"it finished at iteration {trial.iteration}"))
@@ -189,9 +210,10 @@ class StudyCore:
             choice = self._scheduler.next_trial(view, rng)
             if choice is None:
                 break
-            trial, decision = choice if isinstance(choice, tuple) else (choice, CONTINUE)
+            trial, answer = choice if isinstance(choice, tuple) else (choice, CONTINUE)
             if not isinstance(trial, Trial) or trial.number not in paused:
                 raise self._bad_answer("next_trial", choice, "one of the paused trials")
+            decision = self._decision_from(answer, "next_trial", trial.iteration)
             if decision.action is Action.STOP:
                 self.end(trial, Verdict(StopReason.SCHEDULER, decision.reason))
             elif decision.action is Action.EXPLOIT:
@@ -217,15 +239,26 @@ class StudyCore:
         if not self._decides:
             return CONTINUE
         rng = keyed_rng(self.experiment.seed, trial.number, result.iteration, "decide")
-        answer: Any = self._scheduler.decide(trial, result, rng)
+        decision = self._decision_from(self._scheduler.decide(trial, result, rng), "decide", result.iteration)
+        return (trial._wanted_pause or decision) if decision.action is Action.CONTINUE else decision
+
+    def _decision_from(self, answer: Any, method: str, iteration: int) -> Decision:
+        """A scheduler's answer in plain types, so that the journal gives back just what was applied."""
+        if answer is CONTINUE:
+            return CONTINUE
         decision = answer if isinstance(answer, Decision) else Decision(answer)
-        if decision.action not in Action.__members__:
-            raise self._bad_answer("decide", answer, "a Decision, or one of CONTINUE, STOP and PAUSE")
+        if not isinstance(decision.action, str) or decision.action not in Action.__members__:
+            raise self._bad_answer(method, answer, "a Decision, or one of CONTINUE, STOP and PAUSE")
         action = Action(decision.action)
         if action is Action.CONTINUE:
-            return trial._wanted_pause or Decision(action, save=decision.save)
-        reason = decision.reason or f"{type(self._scheduler).__name__} said {action} at iteration {result.iteration}"
-        return Decision(action, reason, decision.donor, decision.config)
+            return Decision(action, save=decision.save)
+        reason = str(decision.reason or f"{type(self._scheduler).__name__} said {action} at iteration {iteration}")
+        if action is not Action.EXPLOIT:
+            return Decision(action, reason)
+        donor = unboxed(decision.donor)
+        if type(donor) is not int or not isinstance(decision.config, dict | None):
+            raise self._bad_answer("EXPLOIT", answer, "the number of a donor, and a config that is a dict")
+        return Decision(action, reason, donor, _plain(decision.config, self.experiment.objects))
 
     def _donated_checkpoint(self, decision: Decision) -> str:
         trials = self.state.trials
@@ -247,5 +280,13 @@ class StudyCore:
             "tuner.get_checkpoint(), so it is counted from iteration 1 again. Load the checkpoint to keep its work.",
             topic="ignored checkpoint",
         )
+        abandoned = list(trial._checkpoints)
         self.record(TrialRewound(trial.number, 0, "it did not load its checkpoint", time=self._clock()))
+        self.discard([path for path in abandoned if not self._retention.is_restart_point(path)])
         self.record(TrialStarted(trial.number, time=self._clock()))
+
+
+def _plain(value: Any, objects: Objects) -> Any:
+    if type(value) not in (dict, list, tuple) or objects.tag(value):
+        return unboxed(value)
+    return rebuilt(value, [_plain(item, objects) for _, item in children(value)])

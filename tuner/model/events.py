@@ -127,7 +127,7 @@ class TrialEnded(TrialEvent, tag="ended"):
     detail: str
     error: str | None = None
     scores: Scores | None = None  # its last; None if it failed or never reported the metric
-    iteration: int = 0  # like `scores`, filled in when the event is applied
+    iteration: int = 0  # of its last result; written so that the loss of that line is noticed
 
     @property
     def score(self) -> float | None:

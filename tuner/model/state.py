@@ -82,6 +82,9 @@ class ExperimentState:
         self.is_complete = False
 
     def _on_finished(self, event: RunFinished) -> None:
+        for status in (Status.PENDING, Status.RUNNING, Status.PAUSED):
+            if unfinished := self.by_status[status]:
+                raise OutOfOrderError(f"the experiment ends while trial {min(unfinished)} is {status}")
         self.is_complete = True
 
     def _on_notice(self, event: Notice) -> None:
@@ -154,6 +157,10 @@ class ExperimentState:
 
     def _on_ended(self, event: TrialEnded) -> None:
         trial = self._trial(event.trial, Status.PENDING, Status.RUNNING, Status.PAUSED)
+        if event.iteration and event.iteration != trial.iteration:
+            raise OutOfOrderError(
+                f"trial {event.trial} ends at iteration {event.iteration}, but is at {trial.iteration}"
+            )
         trial.stop_reason, trial.stop_detail, trial.error = event.reason, event.detail, event.error
         trial.num_failures += event.failed
         event.scores, event.iteration = None if event.failed else trial.scores, trial.iteration

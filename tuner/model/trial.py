@@ -131,3 +131,8 @@ def trial_folder(number: int) -> str:
 def checkpoint_folder(number: int, attempt: int, iteration: int) -> str:
     """Each attempt has a folder of its own, so a process left from an earlier one harms nothing."""
     return f"{trial_folder(number)}/attempt_{attempt}/checkpoint_{iteration:06d}"
+
+
+def owner_of(checkpoint: str) -> int:
+    """The number of the trial that wrote a checkpoint."""
+    return int(checkpoint.split("/")[1][1:])

@@ -10,22 +10,23 @@ from typing import Any
 
 from tuner.errors import InputError
 from tuner.model.checkpoint import OBJECT_FILE
-from tuner.storage.disk import DISK_TROUBLE, cannot_write, full_disk, sync_tree
+from tuner.storage.disk import DISK_TROUBLE, cannot_write, full_disk, sync_tree, writing
 
 
 def write_checkpoint(root: str, relative: str, fill: Callable[[str], None]) -> None:
     """Have `fill` write into an empty folder, then sync it. Nothing is left behind on failure."""
     path = os.path.join(root, relative)
-    try:
-        shutil.rmtree(path, ignore_errors=True)  # a power cut can lose the line that began an attempt
+    shutil.rmtree(path, ignore_errors=True)  # a power cut can lose the line that began an attempt
+    with writing(path):
         os.makedirs(path)
+    try:
         fill(path)
         sync_tree(root, relative)
     except BaseException as error:
         is_disks = isinstance(error, OSError) and error.errno in DISK_TROUBLE
         trouble = cannot_write(path, error) if is_disks else full_disk(root)  # type: ignore[arg-type]
         shutil.rmtree(path, ignore_errors=True)
-        if trouble:
+        if trouble and isinstance(error, Exception):
             raise trouble from error
         raise
 

@@ -32,7 +32,8 @@ def cannot_write(path: str, error: OSError) -> CannotWriteError:
 def full_disk(folder: str) -> CannotWriteError | None:
     """Libraries wrap a failed write in errors of their own, so the state of the disk is the evidence."""
     with suppress(OSError):
-        if shutil.disk_usage(folder).free < _NEARLY_FULL:
+        usage = shutil.disk_usage(folder)
+        if usage.free < _NEARLY_FULL and usage.total:  # some mounts give 0 for every size
             return cannot_write(folder, OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
     return None
 

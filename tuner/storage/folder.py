@@ -93,10 +93,11 @@ def read_record(folder: str) -> Record:
                 f"{FORMAT_VERSION}. Upgrade tuner-hpo to open it."
             )
         record = msgspec.convert(data, Record)
-        if len(record.metric) != len(record.mode) or record.repeats < 1:
+        if len(record.metric) != len(record.mode) or record.repeats < 1 or set(record.mode) - {"min", "max"}:
             raise ValueError("its metric, mode and repeats do not fit together")
+        record.stored_constants()
         return record
-    except (OSError, ValueError, RecursionError) as error:
+    except (OSError, msgspec.ValidationError, ValueError, TypeError, KeyError, RecursionError) as error:
         line = f":{error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
         cause = error.strerror if isinstance(error, OSError) else getattr(error, "msg", error)
         raise StorageError(

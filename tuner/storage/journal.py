@@ -7,10 +7,11 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import BinaryIO
 
-from tuner.errors import BadResultError, StorageError
+import msgspec
+
+from tuner.errors import BadResultError, InputError, StorageError
 from tuner.model.events import Event
 from tuner.model.state import OutOfOrderError
 from tuner.space.values import Objects
@@ -20,7 +21,7 @@ from tuner.storage.lines import from_line, to_line
 JOURNAL_FILE = "journal.jsonl"
 SYNC_INTERVAL_S = 1.0
 _SMALL = 32 * 2**20
-_MALFORMED = (ValueError, TypeError, KeyError, RecursionError, OverflowError)
+_MALFORMED = (msgspec.DecodeError, ValueError, TypeError, KeyError, RecursionError, OverflowError)
 
 
 class Snapshot:
@@ -40,9 +41,9 @@ class Snapshot:
             if self.size <= _SMALL:
                 file.seek(0)
                 self._data = file.read(self.size)
-        if self.file_size == 0:
+        if self.size == 0:  # the first line is synced before the experiment exists, so no crash can tear it
             raise StorageError(
-                f"{path} is empty, so the experiment's results are gone. Restore it from a backup, "
+                f"{path}:1: there is no whole line, so the experiment's results are gone. Restore it from a backup, "
                 "or start again under another name."
             )
 
@@ -102,6 +103,7 @@ class Journal:
 
     def __init__(self, path: str, objects: Objects, size: int) -> None:
         self._path, self._objects, self._size = path, objects, size
+        self._pid = os.getpid()
         with writing(path):
             self._file = open(path, "ab", buffering=0)  # noqa: SIM115
             self._file.truncate(size)
@@ -110,6 +112,11 @@ class Journal:
 
     def append(self, event: Event) -> None:
         """When this returns the line is with the operating system, where a SIGKILL cannot touch it."""
+        if os.getpid() != self._pid:
+            raise InputError(
+                f"Only the process that opened an experiment can write to {self._path}, and this is a fork of it. "
+                "Send results back to that process, or use threads."
+            )
         line = to_line(event, self._objects)
         try:
             if self._syncer.error:
@@ -118,8 +125,10 @@ class Journal:
             while written < len(line):
                 written += self._file.write(line[written:])
         except OSError as error:
-            with suppress(OSError):
+            try:
                 self._file.truncate(self._size)
+            except OSError:  # a torn line can be trimmed only while it is the last
+                self._syncer.error = error
             raise cannot_write(self._path, error) from error
         self._size += written
         self._syncer.is_due = True

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from tuner.model.decision import Decision
+from tuner.model.decision import Action, Decision
 from tuner.model.events import AnyEvent, Event, TrialCreated, TrialExploited, TrialReported
 from tuner.space.values import Objects, from_json, to_json
 
@@ -41,8 +41,10 @@ def from_line(line: bytes, objects: Objects) -> Event:
         if is_tagged:
             event.metrics = from_json(event.metrics)
             event.decision = event.decision and _decision_from_json(event.decision, objects)
-        if event.checkpoint is not None and not _is_checkpoint_path(event.checkpoint):
-            raise ValueError(f"{event.checkpoint!r} is not a checkpoint of this experiment")
+        if event.checkpoint is not None:
+            _require_checkpoint(event.checkpoint)
+        if event.decision and event.decision.action is Action.EXPLOIT:
+            _require_checkpoint(event.donated)
         _require_object(event.metrics, "metrics")
     elif type(event) is TrialCreated:
         if is_tagged:
@@ -51,6 +53,7 @@ def from_line(line: bytes, objects: Objects) -> Event:
         _require_object(event.config, "config")
     elif type(event) is TrialExploited:
         event.decision = _decision_from_json(event.decision, objects)
+        _require_checkpoint(event.donated)
     return event
 
 
@@ -60,6 +63,11 @@ def _decision_to_json(decision: Decision, objects: Objects) -> Decision:
 
 def _decision_from_json(decision: Decision, objects: Objects) -> Decision:
     return replace(decision, config=from_json(decision.config, objects.find))
+
+
+def _require_checkpoint(path: str | None) -> None:
+    if not _is_checkpoint_path(path or ""):
+        raise ValueError(f"{path!r} is not a checkpoint of this experiment")
 
 
 def _require_object(value: Any, name: str) -> None:

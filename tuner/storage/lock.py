@@ -16,7 +16,8 @@ from tuner.errors import InputError
 from tuner.storage.disk import writing
 
 LOCK_FILE = "lock"
-_PATIENCE_S = 0.5  # a reader that checks for a writer holds the lock for an instant
+_PATIENCE_S = 0.5  # for a writer, which may be on its way out
+_READER_PATIENCE_S = 30.0  # a reader holds the lock for an instant, which a busy machine can stretch
 
 _held: weakref.WeakSet[BinaryIO] = weakref.WeakSet()
 
@@ -48,14 +49,15 @@ def acquire(folder: str) -> BinaryIO:
 
 
 def _wait_for_lock(file: BinaryIO, folder: str) -> None:
-    deadline = time.monotonic() + _PATIENCE_S
+    began = time.monotonic()
     while True:
         try:
             return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            if time.monotonic() > deadline:
+            writer = writer_of(folder)
+            if time.monotonic() - began > (_PATIENCE_S if writer else _READER_PATIENCE_S):
                 raise InputError(
-                    f"{folder} is in use by {_holder(folder)}. Wait for that run to end, or stop it. "
+                    f"{folder} is in use by {writer or 'another process'}. Wait for that run to end, or stop it. "
                     "`tuner status` and tuner.load() can read the folder meanwhile."
                 ) from None
             time.sleep(0.02)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import bisect
-import math
 from collections import defaultdict
 
+from tuner.errors import BadResultError
 from tuner.model.events import (
     CheckpointsDropped,
     Event,
@@ -18,9 +18,11 @@ from tuner.model.events import (
 from tuner.model.objective import WORST, Objective, dominates
 from tuner.model.ranking import config_scores, final_scores, repeats_of
 from tuner.model.state import ExperimentState
-from tuner.model.trial import Status, Trial
+from tuner.model.trial import Status, Trial, owner_of
 
 Entry = tuple[float, int, int, str]  # score, newest first, trial, path
+Step = tuple[float, int, int, str]  # score, trial, iteration, path
+_NO_STEP: Step = (WORST, -1, 0, "")
 
 
 class Retention:
@@ -46,7 +48,7 @@ class Retention:
         self._borrowers: dict[str, set[int]] = defaultdict(set)
         self._lender_of: dict[int, int] = {}
         self._leaders: dict[int, Scores] = {}  # the best config, or the Pareto front, by first trial
-        self._best_step: tuple[float, int, str] = (math.inf, -1, "")
+        self._best_step = _NO_STEP  # among trials that have ended well: any other may yet fail or be rewound
 
     def observe(self, event: Event) -> None:
         if type(event) is TrialReported:
@@ -55,17 +57,22 @@ class Retention:
         elif type(event) is TrialExploited:
             self._review(event.trial)
             self._borrowers[event.donated].add(event.trial)
-            self._lender_of[event.trial] = event.decision.donor or 0
+            self._lender_of[event.trial] = owner_of(event.donated)  # the donor may have borrowed it too
         elif type(event) is TrialEnded:
             self._on_ended(self._state.trials[event.trial])
         elif type(event) is TrialRewound:
+            self._review(event.trial)
             self._forget_lost(self._state.trials[event.trial])
         elif type(event) is CheckpointsDropped:
             for number in {number for number, _ in event.checkpoints}:
                 self._forget_lost(self._state.trials[number])
+            for _, path in event.checkpoints:
+                self._borrowers.pop(path, None)
 
     def due(self) -> list[tuple[int, str]]:
         """The surplus checkpoints that nothing needs any more."""
+        if not self._to_review:
+            return []
         due = [
             (number, path)
             for number in sorted(self._to_review)
@@ -75,17 +82,19 @@ class Retention:
         self._to_review.clear()
         return due
 
+    def is_restart_point(self, path: str) -> bool:
+        """Whether its owner, or a trial that it was donated to, may yet go on from this checkpoint."""
+        users = (self._state.trials[number] for number in (owner_of(path), *self._borrowers.get(path, ())))
+        return any(u.status is not Status.TERMINATED and u._restart and u._restart.path == path for u in users)
+
     def _on_checkpoint(self, result: TrialReported, path: str) -> None:
         self._review(result.trial)
         if superseded := self._temporary.pop(result.trial, None):
             self._surplus[result.trial].add(superseded.checkpoint or "")
         if result.temporary:
             self._temporary[result.trial] = result
-            return
-        self._rank(result, path)
-        if result.score is not None and result.score < self._best_step[0]:
-            self._to_review.add(self._best_step[1])
-            self._best_step = (result.score, result.trial, path)
+        else:
+            self._rank(result, path)
 
     def _on_ended(self, trial: Trial) -> None:
         self._review(trial.number)
@@ -93,6 +102,9 @@ class Retention:
             self._rank(last, last.checkpoint or "")
         if not self._is_limited:
             return
+        if trial.status is Status.TERMINATED and (step := _best_step_of(trial)) < self._best_step:
+            self._to_review.add(self._best_step[1])
+            self._best_step = step
         repeats = repeats_of(trial, self._state.trials, self._repeats)
         self._to_review.update(each.number for each in repeats)
         scores = config_scores(map(final_scores, repeats))
@@ -115,7 +127,10 @@ class Retention:
         if not self._is_limited:
             return
         self._count += 1
-        scores = self._ranked_by.scores(result)
+        try:
+            scores = self._ranked_by.scores(result)
+        except BadResultError:  # only the experiment's own metric was checked before the line was written
+            scores = None
         entry = (scores[0] if scores else WORST, -self._count, result.trial, path)
         own = self._best_of_trial[result.trial]
         bisect.insort(own, entry)
@@ -151,12 +166,19 @@ class Retention:
         return len(repeats) == self._repeats and all(each.is_finished() for each in repeats)
 
     def _is_needed(self, trial: Trial, path: str) -> bool:
-        if path == self._best_step[2]:
+        if path == self._best_step[3] or self.is_restart_point(path):
             return True
-        for number in (trial.number, *self._borrowers.get(path, ())):
-            user = self._state.trials[number]
-            if user.status is not Status.TERMINATED and user._restart and user._restart.path == path:
-                return True
+        if self._is_limited and not trial.is_finished() and min(_best_step_of(trial), self._best_step)[3] == path:
+            return True
         may_win = not self._is_settled(trial) or trial.number - trial._created.repeat in self._leaders
         point = trial._point_before(trial._scored.iteration) if may_win and trial._scored else None
         return point is not None and point.path == path
+
+
+def _best_step_of(trial: Trial) -> Step:
+    steps = (
+        (last.score, trial.number, last.iteration, path)
+        for path, (_, last, _, _) in trial._checkpoints.items()
+        if last and last.score is not None and last.score != WORST and not last.temporary
+    )
+    return min(steps, default=_NO_STEP)
