@@ -18,10 +18,10 @@ from tuner.engine.opening import Opening
 from tuner.engine.recording import NeedsScriptError, recorded_settings
 from tuner.engine.runner import TrialRunner
 from tuner.engine.settings import Settings, given_settings
-from tuner.engine.signals import Interrupts
+from tuner.engine.signals import Interrupts, StartAbandoned
 from tuner.engine.study import StudyCore
 from tuner.engine.witness import Witness
-from tuner.errors import InputError, TunerError
+from tuner.errors import InputError, StorageError, TunerError
 from tuner.execution.inline import InlineExecutor
 from tuner.execution.plan import Plan
 from tuner.model.events import RunFinished, RunStarted
@@ -111,8 +111,8 @@ def launch(keywords: Mapping[str, Any], launch_dir: str) -> Outcome:
             if settings.verbose:
                 print(printable(_greeting(opening)), file=sys.stderr, flush=True)
             halted = _drive(study, make_executor, interrupts)
-        except Exception:
-            if interrupts.signal is None or not holds_experiment(opening.folder):
+        except (Exception, StartAbandoned) as error:
+            if interrupts.signal is None or isinstance(error, StorageError):
                 opening.discard_if_unused()
                 raise
             halted = "interrupted"  # a shutdown takes Ray down too, which is no error
@@ -184,7 +184,9 @@ def _checked_executor(study: StudyCore, launch_dir: str) -> Callable[[], Executo
 
 
 def _drive(study: StudyCore, make_executor: Callable[[], Executor], interrupts: Interrupts) -> str | None:
-    with closing(make_executor()) as executor, _display_for(study, executor) as display:
+    with interrupts.starting():
+        executor = make_executor()
+    with closing(executor), _display_for(study, executor) as display:
         witness = Witness(study, display, echoes_output=executor.is_concurrent)
         witness.callbacks.call("setup", experiment_path=study.folder)
         runner = TrialRunner(study, executor, witness, interrupts)

@@ -20,9 +20,12 @@ def allowed_changes(old: Record, new: Record, folder: str) -> dict[str, Any]:
         differences += _differences(getattr(old, name), getattr(new, name), (name,), True)
     for name in _FIXED_SETTINGS:
         differences += _differences(*_comparable_specs(old.settings.get(name), new.settings[name]), (name,), True)
-    points = (record.settings.get("points_to_evaluate") or () for record in (old, new))
-    for index, pair in enumerate(zip(*points, strict=False)):  # more may be added at the end
-        differences += _differences(*pair, ("points_to_evaluate", index), True)  # type: ignore[call-arg]
+    old_points, new_points = (record.settings.get("points_to_evaluate") for record in (old, new))
+    if isinstance(old_points, list) and new_points:
+        for index, (was, now) in enumerate(zip(old_points, new_points, strict=False)):  # more may be added at the end
+            differences += _differences(was, now, ("points_to_evaluate", index), True)
+    if not differences:
+        differences += _layout_differences(old.space, new.space, ("config",))
     if differences:
         raise InputError(
             f"Cannot resume {folder} with a different search:\n  " + "\n  ".join(differences[:20]) + "\n"
@@ -54,11 +57,32 @@ def _differences(old: Any, new: Any, path: Path, is_option: bool) -> Iterator[st
         yield f"{dotted(path)}: was {_show(old)}, is now {_show(new)}"
 
 
+def _layout_differences(old: Any, new: Any, path: Path) -> Iterator[str]:
+    """Of two spaces with equal values. The journal numbers dimensions and grid cells in the order of the keys."""
+    if isinstance(old, list):
+        for index, (was, now) in enumerate(zip(old, new, strict=True)):
+            yield from _layout_differences(was, now, (*path, index))
+    elif isinstance(old, dict) and not old.keys() & {"$object", "$constant"}:
+        was, now = ([key for key, item in node.items() if _has_domain(item)] for node in (old, new))
+        if was != now:
+            yield f"{dotted(path)}: the order was {', '.join(was)}, is now {', '.join(now)}"
+        for key in was:
+            yield from _layout_differences(old[key], new[key], path if "$domain" in old else (*path, key))
+
+
+def _has_domain(data: Any) -> bool:
+    if isinstance(data, dict):
+        return "$domain" in data or any(map(_has_domain, data.values()))
+    return isinstance(data, list) and any(map(_has_domain, data))
+
+
 def _same(old: Any, new: Any, is_option: bool) -> bool:
     if isinstance(old, dict) and isinstance(new, dict):
         if "$object" in old and "$object" in new:
             # A constant's label may hold an id or a temporary path. Among options it is what tells the order.
-            return old["kind"] == new["kind"] and (not is_option or old["label"] == new["label"])
+            return old.get("kind") == new["kind"] and (not is_option or old.get("label") == new["label"])
+        if "$constant" in old and "$constant" in new:  # one object in two places comes back as two
+            return _same(old["$constant"], new["$constant"], is_option)
         is_option |= "$domain" in old
         return old.keys() == new.keys() and all(_same(old[key], new[key], is_option) for key in old)
     if isinstance(old, list) and isinstance(new, list):
@@ -67,4 +91,7 @@ def _same(old: Any, new: Any, is_option: bool) -> bool:
 
 
 def _show(data: Any) -> str:
-    return "absent" if data is _ABSENT else brief(restore(data, []), 200)
+    try:
+        return "absent" if data is _ABSENT else brief(restore(data, []), 200)
+    except (KeyError, TypeError, ValueError):  # the record is damaged
+        return brief(data, 200)
