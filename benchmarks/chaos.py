@@ -1,0 +1,260 @@
+"""SIGKILLs real drivers and actors at random moments, then checks the folders against the trials' own log.
+
+python benchmarks/chaos.py [--kills 100] [--seed 0] [--scenario asha] [--folder DIR]
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+import tuner
+
+TRAINABLE = Path(__file__).resolve().with_name("chaos_trial.py")
+FAULTS = ("acknowledged results lost", "rows doubled", "finished trials run again", "trials unfinished or wrong")
+TARGETS = {"actor": 4, "driver": 3, "everything": 2, "starting driver": 1}  # and their weights
+WINDOW_S = 0.5  # a kill comes within this time of the trials' next sign of life
+START_UP_S = 4.0
+STALL_S = 300.0
+
+Notes = list[dict[str, Any]]
+
+
+class Scenario(NamedTuple):
+    settings: dict[str, Any]
+    is_right: Callable[[list[dict[str, Any]]], bool]  # given one trial's rows of the history
+
+
+def _follows_its_curve(rows: list[dict[str, Any]]) -> bool:
+    """A restart from any but the right checkpoint would bend it."""
+    return all(abs(row["loss"] - (1 - row["config/lr"]) ** row["training_iteration"]) < 1e-9 for row in rows)
+
+
+SCENARIOS = {
+    "asha": Scenario(
+        {"scheduler": {"type": "asha", "grace_period": 3, "reduction_factor": 2}, "keep_checkpoints_num": 1},
+        _follows_its_curve,
+    ),
+}
+
+
+class Victim:
+    """One experiment, and the processes that run it."""
+
+    def __init__(self, folder: Path, scenario: Scenario, trials: int, seed: int) -> None:
+        self.folder, self.log = folder, folder / "side.log"
+        folder.mkdir(parents=True)
+        self.log.touch()
+        settings = {
+            "trainable": f"{TRAINABLE}:train",
+            "config": {"lr": {"uniform": [0.01, 0.5]}, "log": str(self.log)},
+            "metric": "loss",
+            "mode": "min",
+            "search_alg": "random",
+            "num_samples": trials,
+            "seed": seed,
+            "name": "exp",
+            "storage_path": str(folder),
+            "resume": "auto",
+            "resources_per_trial": {"cpu": 0.25},
+            "max_concurrent_trials": 3,
+            "max_failures": -1,  # a killed actor counts as a failure of its trial
+            "max_initial_failures": None,
+            **scenario.settings,
+        }
+        (folder / "chaos.json").write_text(json.dumps(settings))
+        self._driver: subprocess.Popen[bytes] | None = None
+        self._orphans: list[psutil.Process] = []
+
+    def strike(self, target: str, rng: random.Random) -> str | None:
+        """What was killed. None if the experiment ended first."""
+        if self._driver is None and target == "starting driver":
+            has_ended = self._ends_within(rng.uniform(0, START_UP_S))
+        else:
+            target = target.removeprefix("starting ")
+            has_ended = self._ends_before_next_note() or self._ends_within(rng.uniform(0, WINDOW_S))
+        if has_ended:
+            return None
+        family = self._family()
+        if target == "actor":
+            pids = {note["pid"] for note in notes_in(self.log) if note["kind"] == "began"}
+            if actors := [process for process in family if process.pid in pids]:
+                _kill([rng.choice(actors)])
+                return target
+            target = "driver"
+        self._kill_driver(family)
+        if target == "everything":
+            _kill(family)
+        if (self.folder / "exp" / "experiment.json").exists():
+            with self.log.open("a") as file:
+                for trial in tuner.load(self.folder / "exp").trials:
+                    if trial.is_finished():
+                        print(json.dumps({"kind": "finished", "trial": trial.trial_id}), file=file, flush=True)
+        return target
+
+    def finish(self) -> None:
+        if not self._ends_within(STALL_S):
+            raise self._failure("stalled")
+
+    def close(self) -> None:
+        if self._driver and self._driver.poll() is None:
+            self._kill_driver(self._family())
+        _kill(self._orphans)
+
+    def _family(self) -> list[psutil.Process]:
+        assert self._driver
+        return psutil.Process(self._driver.pid).children(recursive=True)
+
+    def _kill_driver(self, family: list[psutil.Process]) -> None:
+        assert self._driver
+        self._driver.kill()
+        self._driver.wait()
+        self._driver = None
+        self._orphans += family  # they are left alive beside the next driver, as after a real crash
+
+    def _ends_within(self, seconds: float) -> bool:
+        if self._driver is None:
+            with (self.folder / "driver.log").open("ab") as output:
+                command = [sys.executable, "-m", "tuner", "run", "chaos.json"]
+                self._driver = subprocess.Popen(
+                    command, cwd=self.folder, stdout=output, stderr=output, start_new_session=True
+                )
+        try:
+            code = self._driver.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return False
+        if code:
+            raise self._failure(f"exited with {code}")
+        return True
+
+    def _ends_before_next_note(self) -> bool:
+        if self._driver is None and self._ends_within(0.5):  # the last driver's actors may still add a line
+            return True
+        size, deadline = self.log.stat().st_size, time.monotonic() + STALL_S
+        while self.log.stat().st_size == size:
+            if self._ends_within(0.02):
+                return True
+            if time.monotonic() > deadline:
+                raise self._failure("stalled")
+        return False
+
+    def _failure(self, what: str) -> RuntimeError:
+        return RuntimeError(f"The driver {what}:\n{(self.folder / 'driver.log').read_text()[-3000:]}")
+
+
+def _kill(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def notes_in(path: Path) -> Notes:
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]]
+
+
+def audit(folder: Path, scenario: Scenario) -> Counter[str]:
+    """Count the faults in one finished experiment, and what was checked."""
+    lost, doubled, rerun, wrong = FAULTS
+    counts: Counter[str] = Counter()
+    events = notes_in(folder / "exp" / "journal.jsonl")
+    journaled = Counter(event["metrics"]["token"] for event in events if event["event"] == "result")
+    counts[doubled] += sum(times - 1 for times in journaled.values())
+    counts["rewinds"] += sum(event["event"] == "rewound" for event in events)
+
+    finished: set[str] = set()
+    saved_at: dict[str, int] = {}
+    standing: dict[str, dict[int, str]] = {}  # the tokens by step that no restart has taken back
+    for note in notes_in(folder / "side.log"):
+        trial = note["trial"]
+        if note["kind"] == "finished":
+            finished.add(trial)
+        elif note["kind"] == "began":
+            counts[rerun] += trial in finished
+            counts[lost] += note["step"] < saved_at.get(trial, 0)  # an acknowledged checkpoint was not there
+            standing[trial] = {step: token for step, token in standing.get(trial, {}).items() if step <= note["step"]}
+        else:
+            counts["acknowledged results"] += 1
+            standing[trial][note["step"]] = note["token"]
+            if note["token"] not in journaled:
+                counts[lost] += 1
+                del standing[trial][note["step"]]
+            if note["saved"]:
+                saved_at[trial] = note["step"]
+
+    try:
+        analysis = tuner.load(folder / "exp")
+    except tuner.TunerError as error:
+        print(error, file=sys.stderr)
+        counts[wrong] += 1
+        return counts
+    for trial in analysis.trials:
+        rows = analysis.trial_dataframes[trial.trial_id].to_dict("records")
+        counts["trials"] += 1
+        counts[doubled] += len(rows) - len({row["step"] for row in rows})
+        counts[lost] += len(set(standing.get(trial.trial_id, {}).values()) - {row["token"] for row in rows})
+        counts[wrong] += trial.status != "TERMINATED" or not rows or not scenario.is_right(rows)
+    return counts
+
+
+def run(root: Path, scenario: Scenario, kills: int, trials: int, seed: int) -> tuple[Counter[str], Counter[str]]:
+    """Run experiments to their ends, one after another, until the kills are used up."""
+    rng = random.Random(seed)
+    killed: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
+    while killed.total() < kills or not counts:
+        victim = Victim(root / f"round_{counts['experiments']}", scenario, trials, rng.randrange(2**31))
+        try:
+            while killed.total() < kills:
+                target = victim.strike(rng.choices(list(TARGETS), list(TARGETS.values()))[0], rng)
+                if target is None:
+                    break
+                killed[target] += 1
+                print(f"kill {killed.total()} of {kills}: {target}", file=sys.stderr, flush=True)
+            victim.finish()
+        finally:
+            victim.close()
+        counts.update(audit(victim.folder, scenario), experiments=1)
+    return killed, counts
+
+
+def verdict(counts: Counter[str]) -> int:
+    """Print the counts, and give the exit code."""
+    for name in ("experiments", "trials", "acknowledged results", "rewinds", *FAULTS):
+        print(f"{counts[name]:6} {name}")
+    return int(any(counts[name] for name in FAULTS))
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--trials", type=int, default=80, help="in each experiment")
+    parser.add_argument("--scenario", choices=SCENARIOS, default="asha")
+    parser.add_argument("--folder", type=Path, help="keep the experiments here")
+    options = parser.parse_args(arguments)
+    root = (options.folder or Path(tempfile.mkdtemp(prefix="chaos_"))).resolve()
+    killed, counts = run(root, SCENARIOS[options.scenario], options.kills, options.trials, options.seed)
+    print(f"{killed.total():6} kills: {', '.join(f'{n} {target}' for target, n in sorted(killed.items()))}")
+    code = verdict(counts)
+    if code or options.folder:
+        print(f"The experiments are in {root}")
+    else:
+        shutil.rmtree(root)
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(main())

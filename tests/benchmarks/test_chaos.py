@@ -1,0 +1,69 @@
+"""A short form of the chaos benchmark, and proof that its checks can fail."""
+
+import json
+
+import pytest
+
+from benchmarks import chaos, chaos_trial
+
+SCENARIO = chaos.SCENARIOS["asha"]
+LOST, DOUBLED, RERUN, WRONG = chaos.FAULTS
+
+
+@pytest.mark.ray
+@pytest.mark.timeout(600)
+def test_a_few_kills_lose_nothing(tmp_path):
+    killed, counts = chaos.run(tmp_path, SCENARIO, kills=3, trials=30, seed=0)
+    assert killed.total() == 3 and counts["acknowledged results"] >= 90
+    assert {fault: counts[fault] for fault in chaos.FAULTS} == dict.fromkeys(chaos.FAULTS, 0)
+
+
+def without_last_result(journal, log):
+    """Leaves a journal that reads without complaint."""
+    ending = {"event": "ended", "time": 0, "trial": 0, "reason": "completed", "detail": ""}
+    return [ending if "decision" in event else event for event in journal], log
+
+
+def with_a_row_twice(journal, log):
+    first, second, *_ = (event for event in journal if event["event"] == "result")
+    second["metrics"]["step"] = first["metrics"]["step"]
+    return journal, log
+
+
+def with_a_line_twice(journal, log):
+    return journal[:6] + journal[5:], log
+
+
+def with_a_rerun(journal, log):
+    return journal, [*log, {"kind": "began", "trial": "t00000", "step": chaos_trial.STEPS}]
+
+
+def with_a_restart_before_the_checkpoint(journal, log):
+    return journal, [*log[:6], log[0], *log[1:]]
+
+
+def with_a_bent_curve(journal, log):
+    journal[5]["metrics"]["loss"] = 0.9
+    return journal, log
+
+
+@pytest.mark.parametrize(
+    ("doctor", "faults"),
+    [
+        (lambda journal, log: (journal, log), set()),
+        (without_last_result, {LOST}),
+        (with_a_restart_before_the_checkpoint, {LOST}),
+        (with_a_row_twice, {DOUBLED}),
+        (with_a_line_twice, {DOUBLED, WRONG}),
+        (with_a_rerun, {RERUN}),
+        (with_a_bent_curve, {WRONG}),
+    ],
+)
+def test_a_doctored_folder_fails(run_inline, tmp_path, doctor, faults):
+    files = tmp_path / "exp/journal.jsonl", tmp_path / "side.log"
+    run_inline(chaos_trial.train, config={"lr": 0.5, "log": str(files[1])})
+    for file, lines in zip(files, doctor(*map(chaos.notes_in, files)), strict=True):
+        file.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    counts = chaos.audit(tmp_path, SCENARIO)
+    assert {fault for fault in chaos.FAULTS if counts[fault]} == faults
+    assert chaos.verdict(counts) == bool(faults)
