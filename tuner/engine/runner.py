@@ -55,6 +55,7 @@ class TrialRunner:
     def on_report(self, job: Job, report: Report) -> Reply:
         trial = self._trial_of(job)
         if trial is None:
+            self._witness.on_refused(report)
             return Reply.STOP
         is_leaving = bool(self.halted or self._interrupts.signal)
         try:
@@ -62,6 +63,7 @@ class TrialRunner:
         except BadResultError as error:
             cause = "".join(traceback.format_exception(error.__cause__)) if error.__cause__ else ""
             self._study.end(trial, Verdict(StopReason.ERROR, str(error)), f"{cause}{error}\n")
+            self._witness.on_refused(report)
             self._count_failure(trial)
             reply = Reply.STOP
         if reply is Reply.SAVE:

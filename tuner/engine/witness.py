@@ -9,7 +9,7 @@ from typing import Protocol
 from tuner.engine.callbacks import Callbacks
 from tuner.engine.study import StudyCore
 from tuner.model.events import Event, TrialEnded, TrialReported, TrialRewound
-from tuner.model.executor import Failure, Job
+from tuner.model.executor import Failure, Job, Report
 from tuner.model.trial import trial_folder
 from tuner.space.keys import flatten
 from tuner.storage.checkpoints import delete_checkpoints, stray_checkpoints
@@ -46,6 +46,10 @@ class Witness:
         if self._echoes_output:
             self._display.show_output(trial, text)
 
+    def on_refused(self, report: Report) -> None:
+        if report.checkpoint:
+            self._delete([report.checkpoint])
+
     def on_halt(self, why: str, running: int) -> None:
         if why == "interrupted":
             self._display.say(f"Interrupted: stopping {running} running trials. Press Ctrl-C again to leave at once.")
@@ -57,8 +61,7 @@ class Witness:
         trial = self._study.state.trials[job.trial]
         attempt = f"{trial_folder(job.trial)}/attempt_{job.attempt}"
         if job.attempt == trial._attempts:
-            folder = self._study.folder
-            delete_checkpoints(folder, stray_checkpoints(folder, attempt, trial._checkpoints))
+            self._delete(stray_checkpoints(self._study.folder, attempt, trial._checkpoints))
         if not was_running and trial.error is None:
             self._append(job.trial, "error.txt", failure.details)
             self._study.notice(
@@ -84,6 +87,12 @@ class Witness:
                 f"and so far no other has. It reported: {', '.join(flatten(last.metrics)) if last else 'nothing'}.",
                 topic="missing metric",
             )
+
+    def _delete(self, checkpoints: list[str]) -> None:
+        """Only after a sync: the line that dropped one of them may not be on the disk yet."""
+        if checkpoints:
+            folder = self._study.folder
+            self._study.journal.after_sync(lambda: delete_checkpoints(folder, checkpoints))
 
     def _append(self, trial: int, name: str, text: str) -> None:
         folder = os.path.join(self._study.folder, trial_folder(trial))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from tuner.errors import BadResultError, TunerError
 from tuner.execution import session
@@ -28,6 +30,10 @@ from tuner.storage.disk import CannotWriteError
 
 class TrialStopped(BaseException):
     """Unwinds a trial. It is no `Exception`, so that `except Exception` does not swallow it."""
+
+
+class _Interrupted(TrialStopped, SystemExit):
+    """Raised by a signal handler. `ray.get` would swallow any other kind; this it replaces with `SystemExit(1)`."""
 
 
 class Link(Protocol):
@@ -68,17 +74,22 @@ class Attempt:
         except TrialStopped:
             pass
         except BaseException as error:
-            if not (isinstance(error, SystemExit) and error.code in (0, None)):
+            if os.getpid() != self._pid:
+                _end_fork(error)
+            if not (isinstance(error, SystemExit) and (error.code in (0, None) or self._is_over)):
                 return self._disk_failure or failure_of(error, self._link.root)
         finally:
-            session.current = outer
+            if os.getpid() != self._pid:
+                _end_fork(SystemExit())
+            with self._reporting:  # a thread that the trial left may be waiting for its reply
+                session.current, self._is_over = outer, True
         return self._disk_failure
 
     def interrupt(self) -> None:
         """Unwind the trial. Call it on the trial's thread, from a signal handler."""
         was_over, self._is_over = self._is_over, True
         if self._in_user_code and not was_over:
-            raise TrialStopped
+            raise _Interrupted(0)
 
     def get_checkpoint(self) -> Checkpoint | None:
         self._ignores_checkpoint = False
@@ -105,7 +116,7 @@ class Attempt:
             returned = self._trainable(self._job.config)
             if inspect.isgenerator(returned):
                 returned = self._report_yields(returned)
-        if returned is None:
+        if returned is None or os.getpid() != self._pid:
             return
         try:
             metrics = plain_result(returned, self._plan.metrics)
@@ -197,3 +208,14 @@ class Attempt:
             yield
         finally:
             self._in_user_code = False
+
+
+def _end_fork(error: BaseException) -> NoReturn:
+    """A fork that leaves the trial's code would go on as a second actor or driver. End it as a script ends."""
+    code = (error.code or 0) if isinstance(error, SystemExit) else None
+    try:
+        if not isinstance(code, int):
+            traceback.print_exception(error)
+        sys.stdout.flush()
+    finally:
+        os._exit(code if isinstance(code, int) else 1)
