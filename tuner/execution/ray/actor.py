@@ -19,7 +19,7 @@ from tuner.execution.plan import Plan
 from tuner.execution.ray.gateway import GatewayStream, RemoteFolder
 from tuner.execution.ray.link import DriverLink, SocketStream, Stream
 from tuner.execution.ray.payload import Payload
-from tuner.execution.ray.processes import MARKER_VARIABLE, kill_descendants, scratch_folder
+from tuner.execution.ray.processes import MARKER_VARIABLE, guard_actor, kill_descendants, scratch_folder
 from tuner.execution.ray.sources import Sources
 from tuner.execution.ray.spool import Spool
 from tuner.execution.ray.wire import Exit, Hello, Ready, Unwinding, frame
@@ -60,6 +60,7 @@ class _Server:
         self._is_aborted = False
         self._has_unwound = threading.Event()
         self._spool = Spool(marker)
+        guard_actor(marker, self._spool.descriptor)
         node = ray.get_runtime_context().get_node_id()
         is_local = node == briefing.driver_node or gateway is None
         stream: Stream = SocketStream(briefing.port) if is_local else GatewayStream(gateway, worker)
@@ -93,7 +94,6 @@ class _Server:
         self._briefing.sources.install()
 
     def _settle_remotely(self, gateway: Any) -> RemoteFolder | None:
-        self._spool.unlink()
         scratch = scratch_folder(self._marker)
         os.mkdir(scratch, 0o700)
         contents = ray.get(gateway.source_files.remote())
@@ -121,6 +121,7 @@ class _Server:
         except Exception as error:
             failure = failure_of(error, link.root)
         self._attempt = None
+        signal.signal(_ABORT_SIGNAL, self._on_abort_signal)  # the trial may have taken it over
         if link.root != self._briefing.plan.folder:
             delete_checkpoints(link.root, link.take_fetched())
             if os.path.isdir(os.path.join(link.root, trial_folder(job.trial))):
@@ -134,8 +135,11 @@ class _Server:
         """On the listening thread. An aborted actor is never given another trial."""
         self._is_aborted = True
         signal.pthread_kill(threading.main_thread().ident or 0, _ABORT_SIGNAL)
-        if self._has_unwound.wait(1):
-            self._link.send(Unwinding())
+        threading.Thread(target=self._announce_unwinding, daemon=True).start()
+
+    def _announce_unwinding(self) -> None:
+        self._has_unwound.wait()  # for as long as a call into C takes, which must not hold up the listening
+        self._link.send(Unwinding())
 
     def _on_abort_signal(self, signum: int, frame: Any) -> None:
         self._has_unwound.set()
@@ -149,4 +153,3 @@ class _Server:
 
     def _clear_away(self) -> None:
         kill_descendants(self._marker, self._spool.descriptor)
-        self._spool.unlink()

@@ -10,6 +10,7 @@ import ray
 
 from tuner.errors import InputError, TunerError
 from tuner.execution.ray import internals
+from tuner.execution.ray.processes import not_outliving
 from tuner.model.resources import Bundle, Resources, show_resources
 
 
@@ -56,9 +57,9 @@ class Cluster:
         try:
             if not ray.is_initialized():
                 self._connect(_address_to_join(address))
-            self.may_grow = not self.is_embedded and not internals.was_started_here()
             self.driver_node: str = ray.get_runtime_context().get_node_id()
             self.nodes = _alive_nodes()
+            self.may_grow = not self.is_embedded and (len(self.nodes) > 1 or not internals.was_started_here())
         except BaseException:
             self.close()
             raise
@@ -86,6 +87,7 @@ class Cluster:
         self.is_embedded = address is None
         if self.is_embedded:
             self._undo.enter_context(internals.private_environment())
+        after_shutdown = self._undo.enter_context(ExitStack())
         self._undo.callback(ray.shutdown)
         try:
             with internals.starting(self.is_embedded):
@@ -103,6 +105,8 @@ class Cluster:
                 "machine is one of its nodes.",
                 ("address",),
             ) from error
+        if self.is_embedded:
+            after_shutdown.enter_context(not_outliving(internals.agents()))
 
 
 def _alive_nodes() -> list[Bundle]:

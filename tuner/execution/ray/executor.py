@@ -7,6 +7,7 @@ import itertools
 import os
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import ray
@@ -49,8 +50,9 @@ class RayExecutor:
         self._numbers = itertools.count()
         self._listener: Listener
         self._next_tick = time.monotonic() + _TICK_S
-        self._failed_starts = 0
+        self._failed_starts, self._last_failed_start = 0, 0.0
         self._verdicts: list[tuple[float, Worker, Failure]] = []
+        self._has_refused = False
         self._gateway = None
         try:
             self._briefing = ray.put(self._brief(payload, sources))
@@ -71,10 +73,12 @@ class RayExecutor:
         return time.time()
 
     def has_room(self) -> bool:
-        return self._pool.has_room()
+        # A refused job takes no room, so without the wait the runner would start them without end.
+        return not self._has_refused and self._pool.has_room()
 
     def start(self, job: Job) -> None:
         if not self._cluster.may_grow and not self._cluster.slots(job.resources):
+            self._has_refused = True
             reason = shortfall(job.resources, self._cluster.nodes)
             self._hub.call_soon(lambda: self._listener.on_exit(job, Failure(reason, reason)))
             return
@@ -98,7 +102,7 @@ class RayExecutor:
             self._retire(worker)
 
     def wait(self, timeout_s: float, listener: Listener) -> None:
-        self._listener = listener
+        self._listener, self._has_refused = listener, False
         self._hub.wait(max(min(timeout_s, self._next_tick - time.monotonic()), 0))
         if time.monotonic() >= self._next_tick:
             self._tick()
@@ -137,12 +141,12 @@ class RayExecutor:
 
     def _spawn(self, resources: Resources) -> Worker:
         worker = Worker(next(self._numbers), resources, self._briefing, self._gateway)
-        self._when_done(worker.serving, lambda error: self._on_gone(worker, error))
+        self._when_done(worker.serving, lambda call: self._on_gone(worker, call.exception()))
         return worker
 
-    def _when_done(self, reference: Any, handle: Callable[[BaseException | None], None]) -> None:
+    def _when_done(self, reference: Any, handle: Callable[[Future[Any]], None]) -> None:
         hub = self._hub
-        reference.future().add_done_callback(lambda done: hub.call_soon(lambda: handle(done.exception())))
+        reference.future().add_done_callback(lambda done: hub.call_soon(lambda: handle(done)))
 
     def _send_job(self, worker: Worker) -> None:
         job = worker.job
@@ -223,15 +227,24 @@ class RayExecutor:
         if worker.hello is None and not was_expected:
             self._on_failed_start(worker, error)
         elif error and worker.hello and self._cluster.may_grow:
-            self._when_done(worker.clear_its_node(), lambda lost: self._bury(worker, _blame(worker, error, lost)))
+            self._when_done(worker.clear_its_node(), lambda clearing: self._on_cleared(worker, error, clearing))
         elif worker.job:
             # A shutdown signals every process, and the driver's signal may come a moment after this death.
             self._verdicts.append((time.monotonic() + _TICK_S / 2, worker, worker.cause_of_death(error)))
         else:
             self._bury(worker, None)
 
+    def _on_cleared(self, worker: Worker, error: BaseException, clearing: Future[bytes]) -> None:
+        if clearing.exception():
+            self._bury(worker, Failure("its node was lost", str(error), Blame.NODE))
+        else:
+            self._on_output(worker, clearing.result(), 0)
+            self._bury(worker, worker.cause_of_death(error))
+
     def _on_failed_start(self, worker: Worker, error: BaseException | None) -> None:
-        self._failed_starts += 1
+        if worker.since > self._last_failed_start:  # a lost node takes all its starting actors at once
+            self._failed_starts += 1
+            self._last_failed_start = time.monotonic()
         if self._failed_starts >= _FAILED_STARTS:
             raise TunerError(
                 "Ray cannot start an actor. Check that every node has the same Python and the same version "
@@ -260,9 +273,3 @@ class RayExecutor:
         self._employ_idle()
         for warning in self._stalls.check(now):
             self._listener.on_warning(warning)
-
-
-def _blame(worker: Worker, error: BaseException, node_error: BaseException | None) -> Failure:
-    if node_error:
-        return Failure("its node was lost", str(error), Blame.NODE)
-    return worker.cause_of_death(error)

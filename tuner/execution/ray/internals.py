@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import logging
 import os
+import re
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
+import psutil
 import ray
 
 T = TypeVar("T")
@@ -29,11 +32,17 @@ STARTUP_PATCHES: tuple[tuple[str, str, Any, str], ...] = (
 _KEEP_SIGTERM = ("ray._private.utils", "set_sigterm_handler", _nothing, "a SIGTERM at start-up is abrupt")
 
 
+@functools.cache
+def _warn_once(message: str) -> None:
+    """Some names are read twice a second."""
+    logging.getLogger("tuner").warning(message)
+
+
 def _guarded(read: Callable[[], T], consequence: str) -> T | None:
     try:
         return read()
     except (ImportError, AttributeError, TypeError) as error:
-        logging.getLogger("tuner").warning(
+        _warn_once(
             f"Ray {ray.__version__} differs from the versions that tuner was tested with ({error}), so {consequence}."
         )
         return None
@@ -111,6 +120,21 @@ def dead_processes() -> list[str]:
         return [name for name in names if name in ("raylet", "gcs_server")]
 
     return _guarded(read, "its death would go unnoticed") or []
+
+
+def agents() -> list[psutil.Process]:
+    """Of a Ray that this process started. If the raylet is killed, they spend a minute trying to report it."""
+
+    def read() -> list[psutil.Process]:
+        found = []
+        for info in ray._private.worker._global_node.all_processes.get("raylet", ()):
+            for child in psutil.Process(info.process.pid).children():
+                with suppress(psutil.Error):
+                    if any(re.search(r"(^ray::\w+Agent|/agent(/main)?\.py)\s*$", word) for word in child.cmdline()[:3]):
+                        found.append(child)
+        return found
+
+    return _guarded(read, "its agents may linger after a crash") or []
 
 
 def pending_demands() -> list[dict[str, float]]:

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import os
 import shutil
+import stat
+import subprocess
+import sys
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
 import psutil
 
@@ -17,36 +22,92 @@ def scratch_folder(marker: str) -> str:
     return os.path.join(tempfile.gettempdir(), f"tuner-{marker}")
 
 
+def spool_path(marker: str) -> str:
+    return f"{scratch_folder(marker)}.out"
+
+
+def run_at_death(command: list[str]) -> BinaryIO:
+    """Leave a shell that runs the command once this process has died, however it dies.
+
+    A line written to the returned pipe dismisses it. It is orphaned on purpose: Ray kills a worker's children.
+    """
+    watched, held = os.pipe()
+    pipe = open(held, "wb", buffering=0)  # noqa: SIM115
+    os.register_at_fork(after_in_child=pipe.close)
+    shell = ["/bin/sh", "-c", 'exec 3<&0; (read -r line <&3 || exec "$@") &', "tuner-guard", *command]
+    subprocess.run(shell, stdin=watched, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
+    os.close(watched)
+    return pipe
+
+
+def guard_actor(marker: str, descriptor: int) -> None:
+    """Ray does not notice an actor's death while a fork holds its sockets, and the driver may be dead too."""
+    run_at_death([sys.executable, __file__, marker, str(descriptor)])
+
+
+@contextmanager
+def not_outliving(processes: list[psutil.Process]) -> Iterator[None]:
+    """Kill these when the block ends, or if this process dies inside it."""
+    pipe = run_at_death(["/bin/sh", "-c", 'kill -9 "$@"', "kill", *(str(process.pid) for process in processes)])
+    try:
+        yield
+    finally:
+        with suppress(OSError), pipe:
+            pipe.write(b"\n")
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()
+
+
 def clear_after(marker: str, descriptor: int) -> None:
     """Remove from this node what is left of an actor."""
     _kill_marked(marker, descriptor)
     shutil.rmtree(scratch_folder(marker), ignore_errors=True)
+    with suppress(OSError):
+        os.unlink(spool_path(marker))
 
 
-def _kill_marked(marker: str, descriptor: int) -> None:
-    """Kill every other process that descends from the actor with this marker.
-
-    A program that it started has the marker in its environment. A fork of it does not, since the system
-    shows only the environment that a program began with; but a fork still holds the actor's output file.
-    """
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            if process.pid != os.getpid() and (
-                marker in _open_file(process.pid, descriptor) or process.environ().get(MARKER_VARIABLE) == marker
-            ):
-                process.kill()
+def last_words_and_clear(marker: str, descriptor: int, offset: int) -> bytes:
+    """The same for a dead actor on another node, giving what it printed but did not live to send."""
+    words = b""
+    with suppress(OSError), open(spool_path(marker), "rb") as file:
+        file.seek(offset)
+        words = file.read()
+    clear_after(marker, descriptor)
+    return words
 
 
 def kill_descendants(marker: str, descriptor: int) -> None:
-    """Called by the actor itself, which can also see children that have dropped both marks."""
+    """Called by the actor itself, which can also see children that have dropped every mark."""
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             child.kill()
     clear_after(marker, descriptor)
 
 
-def _open_file(pid: int, descriptor: int) -> str:
+def _kill_marked(marker: str, descriptor: int) -> None:
+    """Kill every other process that descends from the actor with this marker.
+
+    A program that it started has the marker in its environment, or prints to the actor's output file. A fork
+    shows only the environment that the actor began with, but holds that file under the actor's descriptor.
+    """
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.pid != os.getpid() and (
+                any(_writes_to_spool(process.pid, each, marker) for each in (descriptor, 1, 2))
+                or process.environ().get(MARKER_VARIABLE) == marker
+            ):
+                process.kill()
+
+
+def _writes_to_spool(pid: int, descriptor: int, marker: str) -> bool:
+    """The driver holds the file too, perhaps under the same number, but only to read it."""
+    link = f"/proc/{pid}/fd/{descriptor}"
     try:
-        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
+        return marker in os.readlink(link) and bool(os.lstat(link).st_mode & stat.S_IWUSR)
     except OSError:
-        return ""
+        return False
+
+
+if __name__ == "__main__":
+    _kill_marked(sys.argv[1], int(sys.argv[2]))

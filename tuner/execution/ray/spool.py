@@ -5,37 +5,51 @@ It goes to a file and not a pipe, so that a writer never blocks and the last wor
 
 from __future__ import annotations
 
+import ctypes
 import faulthandler
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 
+from tuner.execution.ray.processes import spool_path
 from tuner.execution.ray.wire import Output
 
 _CHUNK = 2**18
+_C_STDOUT = "__stdoutp" if sys.platform == "darwin" else "stdout"
+_UNBUFFERED = 2
 
 
 class Spool:
     def __init__(self, marker: str) -> None:
-        self.path = os.path.join(tempfile.gettempdir(), f"tuner-{marker}.out")
+        self.path = spool_path(marker)
         self.descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
         self._offset = 0
         self._streams = sys.stdout, sys.stderr
         self.flush()
         for standard in (1, 2):
             os.dup2(self.descriptor, standard)
+        self._open_streams()
+        # C's stdout holds back what it writes to a file, and a crash or Ray's abrupt exit would lose that.
+        with suppress(ValueError):
+            libc = ctypes.CDLL(None)
+            libc.setvbuf(ctypes.c_void_p.in_dll(libc, _C_STDOUT), None, _UNBUFFERED, 0)
+        faulthandler.enable(2, all_threads=False)
+
+    def _open_streams(self) -> None:
         self._streams = sys.stdout, sys.stderr = tuple(  # type: ignore[assignment]
             open(standard, "w", buffering=1, encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
             for standard in (1, 2)
         )
-        faulthandler.enable(2, all_threads=False)
 
     def flush(self) -> None:
         for stream in self._streams:
-            with suppress(OSError, ValueError):
+            try:
                 stream.flush()
+            except ValueError:  # a trial has closed or detached it, and the next one needs it
+                self._open_streams()
+            except OSError:
+                pass
 
     def take(self) -> Iterator[Output]:
         size = os.lseek(self.descriptor, 0, os.SEEK_END)
@@ -52,7 +66,3 @@ class Spool:
             os.ftruncate(self.descriptor, 0)
             self._offset = 0
             yield Output(b"", 0)
-
-    def unlink(self) -> None:
-        with suppress(OSError):
-            os.unlink(self.path)

@@ -32,15 +32,17 @@ class StallWatch:
                 yield warning
 
     def _waiting_trials(self, now: float) -> Iterator[tuple[str, str]]:
-        is_anything_up = any(worker.hello for worker in self._pool.workers.values())
+        may_be_crowded_out = "busy" not in self._said and not any(w.hello for w in self._pool.workers.values())
         for worker in self._pool.starting:
             if worker.job and not self._cluster.slots(worker.resources):
                 yield (
                     "size",
                     f"Waiting for the cluster to grow: {shortfall(worker.resources, self._cluster.nodes)}",
                 )
-            elif worker.job and not is_anything_up and now - worker.since > _PATIENCE_S:
+            elif worker.job and may_be_crowded_out and now - worker.since > _PATIENCE_S:
                 asked, free = worker.resources.required_resources, ray.available_resources()
+                if self._has_reserved():
+                    return  # the actor is only slow to start
                 yield (
                     "busy",
                     (
@@ -48,6 +50,10 @@ class StallWatch:
                         f"leaves {show_resources({name: free.get(name, 0) for name in asked})}. Waiting for it."
                     ),
                 )
+
+    def _has_reserved(self) -> bool:
+        groups = (worker.group for worker in self._pool.starting if worker.group)
+        return any(ray.util.placement_group_table(group).get("state") == "CREATED" for group in groups)
 
     def _waiting_tasks(self, now: float) -> Iterator[tuple[str, str]]:
         silent = [w for w in self._pool.by_job.values() if w.is_ready and now - w.since > _PATIENCE_S]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 import secrets
 import time
 from contextlib import suppress
@@ -14,14 +15,15 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, Place
 
 from tuner.execution.ray.actor import TrialActor
 from tuner.execution.ray.hub import Connection
-from tuner.execution.ray.processes import clear_after
+from tuner.execution.ray.processes import clear_after, last_words_and_clear
 from tuner.execution.ray.wire import Hello
 from tuner.model.executor import Failure, Job
 from tuner.model.resources import Resources
 
 _Actor = ray.remote(TrialActor)
-_clear_after = ray.remote(clear_after)
-_TAIL_BYTES = 4_000
+_last_words_and_clear = ray.remote(last_words_and_clear)
+_KEPT_BYTES = 64_000  # enough for a crash report, whose cause comes first
+_SHOWN_CHARACTERS = 4_000
 
 
 class Worker:
@@ -72,7 +74,7 @@ class Worker:
 
     def note_output(self, data: bytes, offset: int) -> str:
         self.spool_offset = offset
-        self.recent_output = (self.recent_output + data)[-_TAIL_BYTES:]
+        self.recent_output = (self.recent_output + data)[-_KEPT_BYTES:]
         return self._decoder.decode(data)
 
     def last_words(self) -> bytes:
@@ -88,11 +90,11 @@ class Worker:
             clear_after(self._marker, self.hello.spool_descriptor)
 
     def clear_its_node(self) -> Any:
-        """Start a task that ends what it left there. The task fails if the node is gone."""
+        """Start a task that ends what it left there and gives its last words. The task fails if the node is gone."""
         assert self.hello
         strategy = NodeAffinitySchedulingStrategy(self.hello.node, soft=False)
-        task = _clear_after.options(num_cpus=0, max_retries=0, scheduling_strategy=strategy)
-        return task.remote(self._marker, self.hello.spool_descriptor)
+        task = _last_words_and_clear.options(num_cpus=0, max_retries=0, scheduling_strategy=strategy)
+        return task.remote(self._marker, self.hello.spool_descriptor, self.spool_offset)
 
     def kill(self) -> None:
         """Its deadline has passed."""
@@ -110,7 +112,7 @@ class Worker:
             self._spool.close()
 
     def cause_of_death(self, error: BaseException | None) -> Failure:
-        output = self.recent_output.decode(errors="replace")
+        output = re.sub(r"\nExtension modules: .*", "", self.recent_output.decode(errors="replace")).rstrip()
         if isinstance(error, ray.exceptions.OutOfMemoryError) or "running low on memory" in str(error):
             summary = "out of memory: Ray killed the trial's process. Run fewer at once, or reserve `memory`"
         elif "Fatal Python error: " in output:
@@ -118,7 +120,7 @@ class Worker:
             summary = f"the trial's process crashed: {crash}"
         else:
             summary = "the trial's process died: it called os._exit, or was killed, perhaps for lack of memory"
-        parts = (summary, output and f"Its last output:\n{output.rstrip()}", error and f"Ray said: {error}")
+        parts = (summary, output and f"Its last output:\n{output[-_SHOWN_CHARACTERS:]}", error and f"Ray said: {error}")
         return Failure(summary, "\n\n".join(str(part) for part in parts if part) + "\n")
 
 
