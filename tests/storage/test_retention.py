@@ -143,7 +143,7 @@ class Bench:
     def must_be_kept(self):
         """Worked out from scratch."""
         trials = self.study.state.trials
-        ranking = sorted(self.taken[::-1], key=lambda each: each[0])  # the newer wins a tie
+        ranking = sorted(self.taken, key=lambda each: (each[0], -self.taken.index(each)))  # the newer wins a tie
         own = [[each for each in ranking if each[1] == trial.number] for trial in trials]
         survivors = [each for each in ranking if each in own[each[1]][: self.settings.keep_checkpoints_num]]
         paths = {each[3] for each in survivors[: self.settings.keep_best_checkpoints]}
