@@ -88,7 +88,7 @@ class Cluster:
         if self.is_embedded:
             self._undo.enter_context(internals.private_environment())
         after_shutdown = self._undo.enter_context(ExitStack())
-        self._undo.callback(ray.shutdown)
+        self._undo.callback(internals.shut_down_embedded if self.is_embedded else ray.shutdown)
         try:
             with internals.starting(self.is_embedded):
                 ray.init(

@@ -8,6 +8,7 @@ import logging
 import os
 import re
 import secrets
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
@@ -66,7 +67,23 @@ def starting(embedded: bool) -> Iterator[None]:
     with ExitStack() as undo:
         for patch in (_KEEP_SIGTERM, *(STARTUP_PATCHES if embedded else ())):
             _patch(undo, *patch)
+        if embedded:
+            # Ray's processes inherit this. If a machine's shutdown ended them first, Ray would hang or end the driver.
+            undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_BLOCK, []))
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         yield
+
+
+def shut_down_embedded() -> None:
+    """Its processes do not hear SIGTERM, and Ray would wait a second for each before it kills them."""
+    for info in _guarded(_own_processes, "it will be slower to stop") or []:
+        info.process.terminate = info.process.kill
+    ray.shutdown()
+
+
+def _own_processes() -> list[Any]:
+    node = ray._private.worker._global_node
+    return [info for infos in node.all_processes.values() for info in infos] if node else []
 
 
 @contextmanager
