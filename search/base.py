@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Final
 
 from tuner.model.events import TrialCreated
-from tuner.model.plugin import Plugin
+from tuner.model.plugin import Plugin, at_least
 from tuner.space.space import Point, Space
 
 if TYPE_CHECKING:
@@ -34,7 +34,6 @@ class Searcher(Plugin):
     FINISHED: Final = "FINISHED"
 
     space: Space  # set before `setup`, like `objective` and `budget`
-    budget: int | None = None  # how many configs it will be asked for, where that is known
 
     allow_repeats = True  # if False, a config that was already tried is replaced by one that was not
     is_instant = False  # if False, `suggest` runs on a background thread
@@ -42,6 +41,17 @@ class Searcher(Plugin):
     points_to_evaluate: Sequence[Mapping[str, Any]] | None = None
     constant_grid_search = False  # draw the same random numbers in every grid cell
     seed: int | None = None  # stands in for the experiment's seed where that is not given
+
+    def __init__(
+        self,
+        metric: str | Sequence[str] | None = None,
+        mode: str | Sequence[str] | None = None,
+        points_to_evaluate: Sequence[Mapping[str, Any]] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(metric, mode)
+        self.points_to_evaluate = points_to_evaluate
+        self.seed = None if seed is None else at_least("seed", seed, 0, whole=True)
 
     def setup(self, space: Space, seed: int) -> None:
         """Called once, before any event. Refuse here, with a ValueError, a space that cannot be searched."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tuner.model.events import TrialCreated
-from tuner.model.plugin import at_least
+from tuner.model.plugin import at_least, flag
 from tuner.search.base import Searcher
 
 if TYPE_CHECKING:
@@ -25,11 +25,9 @@ class BasicVariantGenerator(Searcher):
         constant_grid_search: bool = False,
         random_state: int | None = None,
     ) -> None:
-        super().__init__()
-        self.points_to_evaluate = points_to_evaluate
+        super().__init__(points_to_evaluate=points_to_evaluate, seed=random_state)
         self.max_concurrent = at_least("max_concurrent", max_concurrent, 0, whole=True) or None
-        self.constant_grid_search = constant_grid_search
-        self.seed = None if random_state is None else at_least("random_state", random_state, 0, whole=True)
+        self.constant_grid_search = flag("constant_grid_search", constant_grid_search)
 
     def suggest(self, pending: Sequence[TrialCreated], rng: Generator) -> list[float]:
         return self.space.sample(rng)

@@ -8,6 +8,7 @@ from typing import Any
 
 import tuner.schedulers
 import tuner.search
+from tuner.engine.checks import within
 from tuner.errors import InputError, brief, did_you_mean
 from tuner.execution import code
 from tuner.model.hooks import Callback
@@ -36,6 +37,8 @@ def build(spec: Any, base: type) -> Any:
         kind = _class_named(arguments.pop("type"), base)
     except InputError as error:
         raise error.under("type") from error.__cause__
+    if base is Searcher and isinstance(inner := arguments.get("searcher"), str | Mapping):  # one that wraps another
+        arguments["searcher"] = within("searcher", lambda each: build(each, base), inner)
     return _construct(kind, arguments)
 
 
@@ -68,6 +71,8 @@ def spec_of(plugin: Plugin) -> dict[str, Any]:
     """`{type: ..., **arguments}` with the defaults filled in. A script's own class is `__main__:Name`."""
     kind = type(plugin)
     names = [name for known in NAMED.values() for name, each in known.items() if each is kind]
+    # By its public name, since the file that holds it may be renamed.
+    names += [f"{m.__name__}:{kind.__name__}" for m in (tuner.search, tuner.schedulers) if kind in vars(m).values()]
     spec: dict[str, Any] = {"type": names[0] if names else code.reference_to(kind) or f"__main__:{kind.__name__}"}
     for name, value in arguments_of(plugin).items():
         if name not in _NOT_PART_OF_SPEC:

@@ -11,6 +11,7 @@ from tuner.errors import InputError, UnknownArgumentError, brief, did_you_mean
 from tuner.model.events import TrialEvent
 from tuner.model.objective import Objective
 from tuner.space.domains import is_number
+from tuner.space.values import unboxed
 
 P = TypeVar("P", bound="Plugin")
 
@@ -21,6 +22,7 @@ class Plugin:
     metric: str | Sequence[str] | None = None
     mode: str | Sequence[str] | None = None
     objective = Objective()  # the experiment's; set before `setup`
+    budget: int | None = None  # the number of configs, or for a scheduler trials, where that is known; likewise
     needs_metric = False
     multi_objective = True  # whether it can work with several metrics
 
@@ -70,10 +72,18 @@ def unused(plugin: P) -> P:
     return plugin
 
 
-def at_least(name: str, value: Any, lowest: float, whole: bool = False) -> Any:
+def at_least(name: str, value: Any, lowest: float, whole: bool = False, at_most: float = math.inf) -> Any:
     """Check a numeric argument, and return it as a plain Python number."""
     is_whole = is_number(value) and math.isfinite(value) and value == int(value)
-    if not is_number(value) or not value >= lowest or (whole and not is_whole):
+    if not is_number(value) or not lowest <= value <= at_most or (whole and not is_whole):
         kind = "a whole number" if whole else "a number"
-        raise InputError(f"must be {kind} of at least {lowest}, got {brief(value)}.", (name,))
+        limits = f"of at least {lowest}" if at_most == math.inf else f"from {lowest} to {at_most:g}"
+        raise InputError(f"must be {kind} {limits}, got {brief(value)}.", (name,))
     return int(value) if is_whole else float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """In YAML `no` is text, which would count as true."""
+    if not isinstance(value := unboxed(value), bool):
+        raise InputError(f"must be true or false, got {brief(value)}.", (name,))
+    return value

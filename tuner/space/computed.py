@@ -28,12 +28,18 @@ def global_generators_restored() -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
-def resolve_computed(config: dict[str, Any], rng: np.random.Generator, objects: Objects) -> dict[str, Any]:
-    """The config with each `sample_from` replaced by its value. They may refer to each other."""
+@contextmanager
+def global_generators_seeded(rng: np.random.Generator) -> Iterator[None]:
     with global_generators_restored():
         seed = int(rng.integers(2**32))
         random.seed(seed)
         np.random.seed(seed)
+        yield
+
+
+def resolve_computed(config: dict[str, Any], rng: np.random.Generator, objects: Objects) -> dict[str, Any]:
+    """The config with each `sample_from` replaced by its value. They may refer to each other."""
+    with global_generators_seeded(rng):
         return _Resolver(config, rng, objects).resolve(config, ())
 
 

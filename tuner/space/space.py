@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tuner.errors import InputError, Path, brief, did_you_mean, dotted
-from tuner.space.domains import Choice, Computed, Searchable, Stepped, is_number, same
+from tuner.space.domains import Choice, Computed, Searchable, Stepped, exact, is_number, same
 from tuner.space.tree import Shared, children, describe, rebuilt
 from tuner.space.values import unboxed
 
@@ -165,7 +165,7 @@ class Space:
                 f"{brief(value)} is outside {brief(domain, 200)}. Change the value or widen the domain.", path
             )
         if isinstance(domain, Stepped):
-            return {dimension.index: domain.value_at(round(value / domain.q) - domain.first)}
+            return {dimension.index: domain.value_at(round(exact(value) / exact(domain.q)) - domain.first)}
         return {dimension.index: float(value)}
 
     def _count(self, node: Any) -> int | None:

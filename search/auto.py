@@ -1,0 +1,49 @@
+"""The default searcher."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tuner.model.events import TrialCreated, TrialEvent
+from tuner.search.base import Answer
+from tuner.search.cube import Array
+from tuner.search.gp import gp_candidates
+from tuner.search.model_based import ModelBasedSearcher
+from tuner.search.observations import Data
+from tuner.search.tpe import tpe_candidates
+from tuner.space.space import Space
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+_GP_MAX_TRIALS = 400
+_GP_MAX_DIMENSIONS = 60
+_GP_MAX_OBJECTIVES = 4
+
+
+class AutoSearch(ModelBasedSearcher):
+    """A Gaussian process while it is affordable and can tell dimensions apart, and TPE beyond that.
+
+    With no metric, or a budget too small to learn from, it is random search.
+    """
+
+    needs_metric = False
+
+    def setup(self, space: Space, seed: int) -> None:
+        super().setup(space, seed)
+        self.allow_repeats |= not self.objective
+        self.is_instant = not self.objective or (self.budget is not None and self.budget <= self.n_initial_points)
+
+    def observe(self, event: TrialEvent) -> None:
+        if self.objective:
+            super().observe(event)
+
+    def suggest(self, pending: Sequence[TrialCreated], rng: Generator) -> Answer:
+        return self.space.sample(rng) if self.is_instant else super().suggest(pending, rng)
+
+    def candidates(self, data: Data, rng: Generator) -> tuple[Array, Any]:
+        suits_gp = len(self.space) <= _GP_MAX_DIMENSIONS and len(self.objective) <= _GP_MAX_OBJECTIVES
+        if suits_gp and len(data.scores) <= _GP_MAX_TRIALS:
+            return gp_candidates(self, data, rng)
+        return tpe_candidates(self.cube, data, rng), None

@@ -1,0 +1,86 @@
+"""A space's unit cube, for many points at once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.space.domains import Choice, Continuous, Normal, Stepped, is_number
+from tuner.space.space import Dimension, Space
+
+Array = NDArray[Any]
+
+
+class Cube:
+    """Models work in coordinates that differ from points in one way: a choice of numbers is put in order."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        dimensions = space.dimensions
+        self._by_rank = {d.index: order for d in dimensions if (order := _numeric_order(d)) is not None}
+        self.sizes = np.array([d.domain.size or 0 for d in dimensions], dtype=float)  # 0 where continuous
+        self.ordered = np.array([d.domain.ordered or d.index in self._by_rank for d in dimensions], dtype=bool)
+        self.continuous = np.array([not isinstance(d.domain, Choice) for d in dimensions]) & (
+            (self.sizes == 0) | (self.sizes > 100)
+        )
+        self._even = np.flatnonzero([_is_even(d) for d in dimensions])
+        self._uneven = [d for d in dimensions if not _is_even(d) and not _is_smooth(d)]
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def coordinates(self, points: Any) -> Array:
+        coordinates = np.array(points, dtype=float).reshape(-1, len(self))
+        return self._permuted(coordinates, {index: np.argsort(order) for index, order in self._by_rank.items()})
+
+    def point(self, coordinates: Array) -> list[float]:
+        """The snapped point."""
+        return self.space.snap(self._permuted(coordinates[None].copy(), self._by_rank)[0].tolist())
+
+    def snap(self, coordinates: Array) -> Array:
+        """Move each to the middle of its value's stretch, with NaN where a dimension is switched off."""
+        snapped = np.clip(coordinates, 0, 1 - 1e-12)
+        sizes = self.sizes[self._even]
+        snapped[:, self._even] = (np.floor(snapped[:, self._even] * sizes) + 0.5) / sizes
+        for dimension in self._uneven:
+            snapped[:, dimension.index] = _snap_uneven(dimension, snapped[:, dimension.index])
+        for dimension in self.space.dimensions:
+            if dimension.parent:
+                parent, option = dimension.parent
+                snapped[np.floor(snapped[:, parent] * self.sizes[parent]) != option, dimension.index] = np.nan
+        return snapped
+
+    def _permuted(self, rows: Array, orders: dict[int, Array]) -> Array:
+        for index, order in orders.items():
+            active = ~np.isnan(rows[:, index])
+            chosen = np.minimum(rows[active, index] * len(order), len(order) - 1).astype(int)
+            rows[active, index] = (order[chosen] + 0.5) / len(order)
+        return rows
+
+
+def _numeric_order(dimension: Dimension) -> Array | None:
+    domain = dimension.domain
+    if isinstance(domain, Choice) and not domain.ordered and all(map(is_number, domain.options)):
+        return np.argsort(domain.options, kind="stable")
+    return None
+
+
+def _is_even(dimension: Dimension) -> bool:
+    domain = dimension.domain
+    return domain.size is not None and not (isinstance(domain, Stepped) and domain.log)
+
+
+def _is_smooth(dimension: Dimension) -> bool:
+    domain = dimension.domain
+    return isinstance(domain, Continuous) or (isinstance(domain, Normal) and domain.q is None)
+
+
+def _snap_uneven(dimension: Dimension, units: Array) -> Any:
+    domain = dimension.domain
+    if not isinstance(domain, Stepped):
+        return [domain.to_unit(domain.from_unit(unit)) for unit in units.tolist()]
+    first, span = float(domain.first), np.log((domain.last + 1) / domain.first)
+    multiples = np.floor(first * np.exp(units * span))
+    return (np.log(multiples / first) + np.log((multiples + 1) / first)) / (2 * span)

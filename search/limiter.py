@@ -1,0 +1,53 @@
+"""A limit on how many of a searcher's trials run at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tuner.errors import InputError, brief
+from tuner.model.events import TrialCreated, TrialEvent
+from tuner.model.plugin import at_least, flag, unused
+from tuner.search.base import Answer, Searcher
+from tuner.space.space import Space
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+_FROM_SEARCHER = ("needs_metric", "multi_objective", "allow_repeats", "is_instant", "constant_grid_search")
+_TO_SEARCHER = ("space", "objective", "budget", "allow_repeats")
+
+
+class ConcurrencyLimiter(Searcher):
+    """With `batch`, a new batch starts only when all of the last one has ended."""
+
+    def __init__(self, searcher: Searcher, max_concurrent: int, batch: bool = False) -> None:
+        if not isinstance(searcher, Searcher):
+            raise InputError(f"must be a Searcher, such as TPESearch(), got {brief(searcher)}.", ("searcher",))
+        super().__init__(searcher.metric, searcher.mode, searcher.points_to_evaluate, searcher.seed)
+        self.searcher, self.batch = searcher, flag("batch", batch)
+        limit = at_least("max_concurrent", max_concurrent, 1, whole=True)
+        self._limit: int = min(limit, searcher.max_concurrent or limit)
+        self.max_concurrent = self._limit
+        self._take_on_traits()
+
+    def setup(self, space: Space, seed: int) -> None:
+        self.searcher = unused(self.searcher)
+        for name in _TO_SEARCHER:
+            setattr(self.searcher, name, getattr(self, name))
+        self.searcher.setup(space, seed)
+        self._take_on_traits()
+        self._created = 0
+
+    def observe(self, event: TrialEvent) -> None:
+        self._created += type(event) is TrialCreated
+        self.searcher.observe(event)
+
+    def suggest(self, pending: Sequence[TrialCreated], rng: Generator) -> Answer:
+        if self.batch and pending and self._created % self._limit == 0:
+            return None
+        return self.searcher.suggest(pending, rng)
+
+    def _take_on_traits(self) -> None:
+        for name in _FROM_SEARCHER:
+            setattr(self, name, getattr(self.searcher, name))

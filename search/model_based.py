@@ -1,0 +1,100 @@
+"""What TPE and the Gaussian process share: the start-up design, the data, and never repeating a config."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tuner.model.events import TrialCreated, TrialEvent
+from tuner.model.plugin import at_least
+from tuner.search.base import Answer, Searcher, Suggestion
+from tuner.search.cube import Array, Cube
+from tuner.search.observations import Data, Observations
+from tuner.search.sobol import SobolSequence
+from tuner.space.space import Space, point_key
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+_DESIGN_TRIES = 200
+
+
+class ModelBasedSearcher(Searcher):
+    """The first `n_initial_points` trials, given points among them, follow a Sobol sequence."""
+
+    needs_metric = True
+    allow_repeats = False
+
+    def __init__(
+        self,
+        metric: str | Sequence[str] | None = None,
+        mode: str | Sequence[str] | None = None,
+        points_to_evaluate: Sequence[Mapping[str, Any]] | None = None,
+        n_initial_points: int = 5,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(metric, mode, points_to_evaluate, seed)
+        self.n_initial_points = at_least("n_initial_points", n_initial_points, 1, whole=True)
+
+    def setup(self, space: Space, seed: int) -> None:
+        self.cube = Cube(space)
+        self.note: Any = None  # the latest one
+        self._observations = Observations(self.cube, len(self.objective))
+        self._design = SobolSequence(len(space), seed)
+
+    def observe(self, event: TrialEvent) -> None:
+        self._observations.observe(event)
+        if type(event) is TrialCreated and event.note is not None:
+            self.note = event.note
+
+    def suggest(self, pending: Sequence[TrialCreated], rng: Generator) -> Answer:
+        data = self._observations.data(pending)
+        if len(self._observations) < self.n_initial_points or not _has_signal(data):
+            return self._design_point(rng)
+        with single_threaded():
+            candidates, note = self.candidates(data, rng)
+        point = next((point for _, point in self.usable(candidates)), None)
+        return Suggestion(self._design_point(rng) if point is None else point, note)
+
+    def candidates(self, data: Data, rng: Generator) -> tuple[Array, Any]:
+        """Coordinates to try, most promising first, and a note for the next suggestion."""
+        raise NotImplementedError
+
+    def usable(self, candidates: Array) -> Iterator[tuple[int, list[float]]]:
+        """The index and point of each candidate that is new and that the constraint allows."""
+        met = set()
+        for index, coordinates in enumerate(candidates):
+            if (key := coordinates.tobytes()) not in met:
+                met.add(key)
+                if self._is_usable(point := self.cube.point(coordinates)):
+                    yield index, point
+
+    def _is_usable(self, point: list[float]) -> bool:
+        return (self.allow_repeats or point_key(point) not in self._observations.keys) and self.space.allows(point)
+
+    def _design_point(self, rng: Generator) -> list[float]:
+        point = self._design[len(self._observations)]
+        for _ in range(_DESIGN_TRIES):
+            if self._is_usable(self.space.snap(point)):
+                break
+            point = self.space.sample(rng)
+        return point
+
+
+def _has_signal(data: Data) -> bool:
+    """A model can learn nothing until two trials differ."""
+    return len(data.scores) > 1 and bool((data.scores != data.scores[0]).any())
+
+
+def single_threaded() -> Any:
+    """The matrices are small and the cores are busy with trials, so BLAS threads would only get in the way."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401  (it has a BLAS of its own, which must be loaded to be found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

@@ -1,0 +1,151 @@
+"""One nevergrad optimizer, and the guards that it needs."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tuner.errors import InputError, brief, closest
+from tuner.model.events import TrialCreated
+from tuner.model.seeds import derived_seed
+from tuner.search.cube import Cube
+from tuner.space.computed import global_generators_restored
+from tuner.space.space import point_key
+
+T = TypeVar("T")
+
+_ASKS_FOR_A_NEW_POINT = 30
+_LARGEST_LOSS = 1e18
+_HUNG_S = 300
+
+
+def find_optimizer(optimizer: Any) -> Any:
+    import nevergrad
+
+    # Its metamodel calls float() on arrays of one element, which numpy refuses since 2.4.
+    metamodel = importlib.import_module("nevergrad.optimization.metamodel")
+    vars(metamodel)["float"] = lambda value: float(np.asarray(value).item())
+    registry = nevergrad.optimizers.registry
+    if isinstance(optimizer, str):
+        names = {name.lower(): name for name in registry}
+        if optimizer in registry or optimizer.lower() in names:
+            return registry[optimizer if optimizer in registry else names[optimizer.lower()]]
+        guess = names.get(closest(optimizer, names) or "", "NGOpt")
+        raise InputError(f"nevergrad has no optimizer {optimizer!r}. Did you mean {guess!r}?", ("optimizer",))
+    base = nevergrad.optimization.base
+    if isinstance(optimizer, base.ConfiguredOptimizer) or (
+        isinstance(optimizer, type) and issubclass(optimizer, base.Optimizer)
+    ):
+        return optimizer
+    raise InputError(
+        f"must be the name or class of a nevergrad optimizer, got {brief(optimizer)}. "
+        "tuner builds it on the space in config, so do not make an instance.",
+        ("optimizer",),
+    )
+
+
+def contained(call: Callable[[], T]) -> T:
+    """Call it on a daemon thread. The threads that nevergrad starts inherit that, and so cannot block the exit."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            with warnings.catch_warnings(), global_generators_restored():
+                warnings.simplefilter("ignore")
+                result = call()
+            future.set_result(result)
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="tuner-nevergrad", daemon=True).start()
+    return future.result(_HUNG_S)
+
+
+class Session:
+    def __init__(self, optimizer: Any, arguments: dict[str, Any], cube: Cube, seed: int, may_repeat: bool) -> None:
+        from nevergrad import p
+
+        self._cube, self._seed, self._may_repeat = cube, seed, may_repeat
+        self.workers: int = arguments["num_workers"]
+        self.trials = self._told = self._calls = 0
+        self._is_real = (cube.ordered | (cube.sizes < 2)).tolist()
+        self._reseed_globals()
+        sizes = zip(self._is_real, cube.sizes, strict=True)
+        parametrization = p.Tuple(
+            *(p.Scalar(lower=0.0, upper=1.0) if is_real else p.Choice(range(int(size))) for is_real, size in sizes)
+        )
+        parametrization.random_state = np.random.RandomState(seed)
+        self._optimizer = optimizer(parametrization=parametrization, **arguments)
+        self._offer: tuple[Any, list[float] | None] | None = None  # asked for, and not yet a trial
+        self._running: dict[int, tuple[Any, TrialCreated]] = {}
+        self._score_at: dict[tuple[float, ...], float] = {}
+        self._lowest, self._highest = math.inf, -math.inf
+
+    def ask(self) -> list[float] | None:
+        """A new point that the constraint allows, if it can find one; the same until a trial is adopted."""
+        for _ in range(_ASKS_FOR_A_NEW_POINT):
+            if self._offer:
+                break
+            self._reseed_globals()
+            candidate = self._optimizer.ask()
+            values = np.array(candidate.value, dtype=float)
+            point = self._cube.point(np.where(self._is_real, values, (values + 0.5) / np.maximum(self._cube.sizes, 1)))
+            known = None if self._may_repeat else self._score_at.get(point_key(point))
+            if known is None and self._cube.space.allows(point):
+                self._offer = candidate, point
+            else:
+                self._tell(candidate, math.inf if known is None else known)
+        self._offer = self._offer or (None, None)
+        return self._offer[1]
+
+    def adopt(self, created: TrialCreated) -> None:
+        """Tie a trial to the ask that it came from. Where they differ, the journal's config wins."""
+        candidate = None
+        if created.given is None:
+            self.ask()
+            assert self._offer
+            (candidate, point), self._offer = self._offer, None
+            if candidate is not None and point_key(point or ()) != point_key(created.point):
+                self._tell(candidate, math.inf)
+                candidate = None
+        self._running[created.trial] = candidate, created
+        self._score_at[point_key(created.point)] = math.inf
+        self.trials += 1
+
+    def tell_up_to(self, outcomes: Sequence[tuple[int, float]]) -> None:
+        from nevergrad.common.errors import TellNotAskedNotSupportedError
+
+        for trial, score in outcomes[self._told :]:
+            self._told += 1
+            candidate, created = self._running.pop(trial)
+            self._score_at[point_key(created.point)] = score
+            if math.isfinite(score):
+                self._lowest, self._highest = min(self._lowest, score), max(self._highest, score)
+            with suppress(TellNotAskedNotSupportedError):
+                self._tell(self._candidate_at(created) if candidate is None else candidate, score)
+
+    def _candidate_at(self, created: TrialCreated) -> Any:
+        units = np.nan_to_num(self._cube.coordinates([created.point])[0], nan=0.5).tolist()
+        kinds = zip(units, self._is_real, self._cube.sizes, strict=True)
+        value = tuple(unit if is_real else int(unit * size) for unit, is_real, size in kinds)
+        return self._optimizer.parametrization.spawn_child(new_value=value)
+
+    def _tell(self, candidate: Any, score: float) -> None:
+        if not math.isfinite(score):  # just past the worst, since a huge loss wrecks the optimizers that fit models
+            has_range = self._lowest <= self._highest
+            score = self._highest + (self._highest - self._lowest or 1) if has_range else 1e9
+        self._reseed_globals()
+        self._optimizer.tell(candidate, min(max(score, -_LARGEST_LOSS), _LARGEST_LOSS))
+
+    def _reseed_globals(self) -> None:
+        """Some optimizers draw from numpy's global generator."""
+        self._calls += 1
+        np.random.seed(derived_seed(self._seed, self._calls))

@@ -1,0 +1,95 @@
+"""scikit-optimize's models."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tuner.errors import InputError, brief
+from tuner.search.acquisition import moves
+from tuner.search.cube import Array
+from tuner.search.model_based import ModelBasedSearcher
+from tuner.search.observations import Data
+from tuner.search.targets import single_target, training_set
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+_ESTIMATORS = ("GP", "RF", "ET")
+_ACQUISITIONS = ("EI", "PI", "LCB", "gp_hedge")
+_MAX_TRAINING_SIZE = {"GP": 100, "RF": 500, "ET": 500}
+
+
+class SkOptSearch(ModelBasedSearcher):
+    """`base_estimator` is "GP", "RF" or "ET". A suggestion takes about a second.
+
+    Each suggestion tells a new optimizer the whole history, with running trials as the worst. So two
+    suggestions in a row differ, and no failure can poison the later ones.
+    """
+
+    def __init__(
+        self,
+        base_estimator: str = "GP",
+        metric: str | Sequence[str] | None = None,
+        mode: str | Sequence[str] | None = None,
+        points_to_evaluate: Sequence[Mapping[str, Any]] | None = None,
+        n_initial_points: int = 8,
+        acq_func: str = "EI",
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(metric, mode, points_to_evaluate, n_initial_points, seed)
+        self.base_estimator, self.acq_func = str(base_estimator).upper(), acq_func
+        if self.base_estimator not in _ESTIMATORS:
+            is_broken = self.base_estimator in ("GBRT", "DUMMY")
+            why = "is broken in scikit-optimize under today's scikit-learn and numpy" if is_broken else "is not known"
+            raise InputError(f'{brief(base_estimator)} {why}. Use "GP", "RF" or "ET".', ("base_estimator",))
+        if acq_func not in _ACQUISITIONS:
+            raise InputError(f"must be one of {', '.join(_ACQUISITIONS)}, got {brief(acq_func)}.", ("acq_func",))
+
+    def candidates(self, data: Data, rng: Generator) -> tuple[Array, Any]:
+        import skopt
+        from skopt.acquisition import gaussian_ei
+
+        cube = self.cube
+        limit = _MAX_TRAINING_SIZE[self.base_estimator]
+        x, y = training_set(data.x, single_target(data.scores, rng), limit, rng)
+        pending = data.pending[-limit // 2 :]
+        x, y = np.concatenate([x, pending]), np.concatenate([y, np.full(len(pending), y.max())])
+        # Categories go as indices: scikit-optimize mangles tuples, lists and options of mixed type.
+        dimensions = [
+            skopt.space.Real(0.0, 1.0) if is_real else skopt.space.Categorical(list(range(int(size))))
+            for is_real, size in zip(self._is_real, cube.sizes, strict=True)
+        ]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            optimizer = skopt.Optimizer(
+                dimensions,
+                self.base_estimator,
+                n_initial_points=1,
+                acq_func=self.acq_func,
+                acq_optimizer_kwargs={"n_points": 2000, "n_restarts_optimizer": 2},
+                random_state=int(rng.integers(2**31)),
+                avoid_duplicates=False,
+            )
+            optimizer.tell(self._to_library(x), y.tolist())
+            asked = np.array([optimizer.ask()], dtype=float)
+            asked = cube.snap(np.where(self._is_real, asked, (asked + 0.5) / np.maximum(cube.sizes, 1)))
+            # Its choice may have been tried, or break the constraint; then its model ranks some others.
+            starts = np.concatenate([asked, x[[np.argmin(y)]]])
+            others = np.concatenate([moves(cube, starts, 200, rng), cube.snap(rng.random((200, len(cube))))])
+            promise = gaussian_ei(optimizer.space.transform(self._to_library(others)), optimizer.models[-1], y.min())
+        return np.concatenate([asked, others[np.argsort(-promise, kind="stable")]]), None
+
+    @property
+    def _is_real(self) -> Array:
+        return self.cube.ordered | (self.cube.sizes < 3)
+
+    def _to_library(self, coordinates: Array) -> list[list[Any]]:
+        kinds = list(zip(self._is_real.tolist(), self.cube.sizes.tolist(), strict=True))
+        return [
+            [unit if is_real else int(unit * size) for unit, (is_real, size) in zip(row, kinds, strict=True)]
+            for row in np.nan_to_num(coordinates, nan=0.5).tolist()
+        ]

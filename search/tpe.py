@@ -1,0 +1,115 @@
+"""The tree-structured Parzen estimator, modelling all dimensions jointly."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tuner.model.pareto import fronts
+from tuner.search.cube import Array, Cube
+from tuner.search.model_based import ModelBasedSearcher
+from tuner.search.observations import Data
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+_MAX_GOOD = 25
+_MAX_BAD = 500
+_GOOD_SHARE = 0.12
+_CANDIDATES = 48
+
+
+class TPESearch(ModelBasedSearcher):
+    """Picks where the best trials are dense and the others are not. A suggestion takes a few milliseconds."""
+
+    def candidates(self, data: Data, rng: Generator) -> tuple[Array, Any]:
+        return tpe_candidates(self.cube, data, rng), None
+
+
+def tpe_candidates(cube: Cube, data: Data, rng: Generator) -> Array:
+    finite = np.flatnonzero(np.isfinite(data.scores[:, 0]))
+    wanted = min(math.ceil(_GOOD_SHARE * len(data.scores)), _MAX_GOOD)
+    good = finite[_best(data.scores[finite], wanted)]
+    bad = np.delete(np.arange(len(data.scores)), good)
+    if len(bad) > _MAX_BAD:
+        recent = _MAX_BAD // 2
+        bad = np.concatenate([rng.choice(bad[:-recent], _MAX_BAD - recent, replace=False), bad[-recent:]])
+    weights = np.arange(len(good), 0, -1.0) if data.scores.shape[1] == 1 else np.ones(len(good))
+    promising = _Mixture(cube, data.x[good], weights, len(data.scores))
+    # Running trials count as bad, which steers the next one away from them.
+    others = np.concatenate([data.x[bad], data.pending[-_MAX_BAD:]])
+    rest = _Mixture(cube, others, np.ones(len(others)), len(data.scores))
+    drawn = cube.snap(promising.sample(_CANDIDATES, rng))
+    ranked = drawn[np.argsort(rest.log_density(drawn) - promising.log_density(drawn), kind="stable")]
+    # More, unranked, in case those have all been tried or break the constraint.
+    return np.concatenate([ranked, cube.snap(promising.sample(200, rng))])
+
+
+def _best(scores: Array, count: int) -> Array:
+    """With several objectives: whole fronts, and then the most scattered of the next front."""
+    if scores.shape[1] == 1:
+        return np.argsort(scores[:, 0], kind="stable")[:count]
+    chosen: list[int] = []
+    for front in fronts(scores):
+        room = count - len(chosen)
+        chosen.extend(front if len(front) <= room else front[_scattered(scores[front], room)])
+        if len(chosen) == count:
+            break
+    return np.array(chosen, dtype=int)
+
+
+def _scattered(scores: Array, count: int) -> list[int]:
+    scaled = scores / np.maximum(np.ptp(scores, axis=0), 1e-300)
+    chosen = [int(np.argmin(scaled.sum(axis=1)))]
+    distance = np.full(len(scores), np.inf)
+    while len(chosen) < count:
+        distance = np.minimum(distance, np.abs(scaled - scaled[chosen[-1]]).sum(axis=1))
+        distance[chosen] = -1
+        chosen.append(int(np.argmax(distance)))
+    return chosen
+
+
+class _Mixture:
+    """A kernel at each trial, and one for the prior. A kernel is flat along its trial's unused dimensions."""
+
+    def __init__(self, cube: Cube, points: Array, weights: Array, history: int) -> None:
+        self._cube = cube
+        self._centres = np.concatenate([points, np.full((1, len(cube)), np.nan)])
+        weights = np.append(weights, weights.mean() if len(weights) else 1)
+        self._weights = weights / weights.sum()
+        self._is_flat = np.isnan(self._centres)
+        counts = np.maximum((~self._is_flat).sum(axis=0), 1)
+        mean = np.nansum(self._centres, axis=0) / counts
+        # The added variance, which fades as trials come in, keeps a few close ones from ending the exploration.
+        spread = np.sqrt((np.nansum((self._centres - mean) ** 2, axis=0) + 0.13 / math.sqrt(history)) / counts)
+        half_step = np.divide(0.4, cube.sizes, out=np.zeros(len(cube)), where=cube.sizes > 0)
+        self._width = np.maximum(spread * counts**-0.2, half_step)
+        self._leak = cube.sizes / (counts + cube.sizes) / 2  # the chance of a fresh category
+
+    def sample(self, count: int, rng: Generator) -> Array:
+        from scipy.special import ndtr, ndtri
+
+        centres = self._centres[rng.choice(len(self._weights), size=count, p=self._weights)]
+        fresh = rng.random(centres.shape)
+        low, high = ndtr(-centres / self._width), ndtr((1 - centres) / self._width)
+        nearby = centres + self._width * ndtri(low + fresh * (high - low))
+        category = np.where(rng.random(centres.shape) < self._leak, fresh, centres)
+        return np.where(np.isnan(centres), fresh, np.where(self._cube.ordered, nearby, category))
+
+    def log_density(self, points: Array) -> Array:
+        from scipy.special import ndtr
+
+        logs = np.tile(np.log(self._weights), (len(points), 1))
+        for column, (centres, width) in enumerate(zip(self._centres.T, self._width, strict=True)):
+            gaps = points[:, column, None] - centres
+            if self._cube.ordered[column]:
+                mass = ndtr((1 - centres) / width) - ndtr(-centres / width)
+                term = -0.5 * (gaps / width) ** 2 - np.log(mass * width * math.sqrt(2 * math.pi))
+            else:
+                leak, size = self._leak[column], self._cube.sizes[column]
+                term = np.where(gaps == 0, math.log(leak + (1 - leak) * size), math.log(leak))
+            logs += np.where(np.isnan(gaps), 0, term)
+        peak = logs.max(axis=1)
+        return peak + np.log(np.exp(logs - peak[:, None]).sum(axis=1))

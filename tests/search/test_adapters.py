@@ -1,0 +1,82 @@
+import subprocess
+import sys
+
+import nevergrad
+import pytest
+
+import tuner
+from tuner.search.nevergrad import NevergradSearch
+from tuner.search.skopt import SkOptSearch
+
+PLANE = {"x": tuner.uniform(-1, 1), "y": tuner.uniform(-1, 1)}
+
+
+def study_of(searcher, space=PLANE, **settings):
+    return tuner.Study(space, metric="loss", mode="min", search_alg=searcher, seed=0, **settings)
+
+
+def advance(study, trials, in_flight=1):
+    for _ in range(trials // in_flight):
+        for trial in [study.ask() for _ in range(in_flight)]:
+            study.tell(trial, sum((value - 0.3) ** 2 for value in trial.config.values()))
+    return [trial.config for trial in study.analysis().trials]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: SkOptSearch("GBRT"), "is broken in scikit-optimize"),
+        (lambda: SkOptSearch(acq_func="EIps"), "acq_func: must be one of"),
+        (lambda: NevergradSearch("TwoPointDE"), "Did you mean 'TwoPointsDE'"),
+        (lambda: NevergradSearch(nevergrad.optimizers.CMA(2)), "do not make an instance"),
+        (lambda: study_of(NevergradSearch("NGOpt")), "may need a budget"),
+        (lambda: study_of(NevergradSearch("CMA", {"bugdet": 5}), num_samples=5), "Check optimizer_kwargs"),
+        (lambda: tuner.Study(PLANE, search_alg="skopt"), "needs to know what to optimise"),
+        (lambda: tuner.Study(PLANE, metric=["a", "b"], mode="min", search_alg="nevergrad"), "one metric"),
+    ],
+)
+def test_what_cannot_work_is_refused_at_the_start(make, message):
+    with pytest.raises(tuner.TunerError, match=message):
+        make()
+
+
+@pytest.mark.parametrize(
+    "optimizer", ["OnePlusOne", nevergrad.optimizers.CMA, "TwoPointsDE", "PSO", "NGOpt", "NgIohTuned"]
+)
+def test_parallel_asks_differ_and_a_resume_replays_them(optimizer, tmp_path, caplog):
+    expected = advance(study_of(NevergradSearch(optimizer), num_samples=48), 48, in_flight=8)
+    for _ in range(2):
+        with study_of(NevergradSearch(optimizer), num_samples=48, path=tmp_path) as study:
+            configs = advance(study, 24, in_flight=8)
+    assert configs == expected
+    assert len(set(map(repr, configs))) == 48
+    assert not caplog.records
+
+
+def test_the_metamodel_works_under_this_numpy(caplog):
+    """On a bowl its quadratic fit lands on the optimum, through the call that numpy 2.4 refuses."""
+    study = study_of(NevergradSearch("MetaModel"), num_samples=60)
+    advance(study, 60)
+    assert study.analysis().best_result["loss"] < 1e-5
+    assert not caplog.records
+
+
+def test_an_optimizer_that_breaks_costs_a_warning_and_no_trial(caplog):
+    class Fragile(nevergrad.optimization.base.Optimizer):
+        def _internal_ask(self):
+            if self.num_ask >= 3:
+                raise RuntimeError("worn out")
+            return self._rng.normal(size=self.dimension)
+
+    assert len(set(map(repr, advance(study_of(NevergradSearch(Fragile), num_samples=8), 8)))) == 8
+    assert caplog.text.count("worn out") == 1
+
+
+def test_the_threads_of_a_sequential_optimizer_do_not_block_the_exit():
+    program = (
+        "import tuner\n"
+        "study = tuner.Study({'x': tuner.uniform(0, 1), 'y': tuner.uniform(0, 1)}, metric='m', mode='min',\n"
+        "                    num_samples=50, search_alg={'type': 'nevergrad', 'optimizer': 'Cobyla'})\n"
+        "assert study.ask() and not study.ask()\n"
+    )
+    assert subprocess.run([sys.executable, "-c", program], timeout=120).returncode == 0
