@@ -1,12 +1,13 @@
 """SIGKILLs real drivers and actors at random moments, then checks the folders against the trials' own log.
 
-python benchmarks/chaos.py [--kills 100] [--seed 0] [--scenario asha] [--folder DIR]
+python benchmarks/chaos.py [--kills 100] [--seed 0] [--scenario asha|pbt] [--folder DIR]
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import math
 import random
 import shutil
 import subprocess
@@ -35,18 +36,35 @@ Notes = list[dict[str, Any]]
 
 class Scenario(NamedTuple):
     settings: dict[str, Any]
-    is_right: Callable[[list[dict[str, Any]]], bool]  # given one trial's rows of the history
+    trials: int  # in each experiment
+    targets: dict[str, int]
+    is_right: Callable[[Notes, list[Any]], bool]  # given one trial's rows of the history, and its ancestry
 
 
-def _follows_its_curve(rows: list[dict[str, Any]]) -> bool:
+def _follows_its_curve(rows: Notes, ancestry: list[Any]) -> bool:
     """A restart from any but the right checkpoint would bend it."""
     return all(abs(row["loss"] - (1 - row["config/lr"]) ** row["training_iteration"]) < 1e-9 for row in rows)
+
+
+def _matches_its_lineage(rows: Notes, ancestry: list[Any]) -> bool:
+    """The last loss is the product of every step that the weights took, whichever trial took it."""
+    expected = math.prod((1 - stint.config["lr"]) ** (stint.end - stint.start) for stint in ancestry)
+    return len(rows) == ancestry[-1].end and math.isclose(rows[-1]["loss"], expected, rel_tol=1e-9)
 
 
 SCENARIOS = {
     "asha": Scenario(
         {"scheduler": {"type": "asha", "grace_period": 3, "reduction_factor": 2}, "keep_checkpoints_num": 1},
+        80,
+        TARGETS,
         _follows_its_curve,
+    ),
+    # In step, so that a donor is as far on as its recipient and the trials' log can go by step numbers.
+    "pbt": Scenario(
+        {"scheduler": {"type": "pbt", "perturbation_interval": 4, "synch": True}, "keep_checkpoints_num": 1},
+        24,
+        {**TARGETS, "exploiting driver": 6},
+        _matches_its_lineage,
     ),
 }
 
@@ -54,7 +72,7 @@ SCENARIOS = {
 class Victim:
     """One experiment, and the processes that run it."""
 
-    def __init__(self, folder: Path, scenario: Scenario, trials: int, seed: int) -> None:
+    def __init__(self, folder: Path, scenario: Scenario, seed: int) -> None:
         self.folder, self.log = folder, folder / "side.log"
         folder.mkdir(parents=True)
         self.log.touch()
@@ -64,7 +82,7 @@ class Victim:
             "metric": "loss",
             "mode": "min",
             "search_alg": "random",
-            "num_samples": trials,
+            "num_samples": scenario.trials,
             "seed": seed,
             "name": "exp",
             "storage_path": str(folder),
@@ -83,6 +101,8 @@ class Victim:
         """What was killed. None if the experiment ended first."""
         if self._driver is None and target == "starting driver":
             has_ended = self._ends_within(rng.uniform(0, START_UP_S))
+        elif target == "exploiting driver":
+            has_ended = self._ends_before_next_exploit()
         else:
             target = target.removeprefix("starting ")
             has_ended = self._ends_before_next_note() or self._ends_within(rng.uniform(0, WINDOW_S))
@@ -151,6 +171,21 @@ class Victim:
                 raise self._failure("stalled")
         return False
 
+    def _ends_before_next_exploit(self) -> bool:
+        """Otherwise the journal has just handed a donor's checkpoint to a trial that has yet to load it."""
+        journal = self.folder / "exp" / "journal.jsonl"
+
+        def exploits() -> int:
+            return journal.read_bytes().count(b'"donated"') if journal.exists() else 0
+
+        before, deadline = exploits(), time.monotonic() + STALL_S
+        while exploits() == before:
+            if self._ends_within(0.001):
+                return True
+            if time.monotonic() > deadline:
+                raise self._failure("stalled")
+        return False
+
     def _failure(self, what: str) -> RuntimeError:
         return RuntimeError(f"The driver {what}:\n{(self.folder / 'driver.log').read_text()[-3000:]}")
 
@@ -173,6 +208,7 @@ def audit(folder: Path, scenario: Scenario) -> Counter[str]:
     journaled = Counter(event["metrics"]["token"] for event in events if event["event"] == "result")
     counts[doubled] += sum(times - 1 for times in journaled.values())
     counts["rewinds"] += sum(event["event"] == "rewound" for event in events)
+    counts["exploits"] += sum("donated" in event for event in events)
 
     finished: set[str] = set()
     saved_at: dict[str, int] = {}
@@ -205,20 +241,21 @@ def audit(folder: Path, scenario: Scenario) -> Counter[str]:
         counts["trials"] += 1
         counts[doubled] += len(rows) - len({row["step"] for row in rows})
         counts[lost] += len(set(standing.get(trial.trial_id, {}).values()) - {row["token"] for row in rows})
-        counts[wrong] += trial.status != "TERMINATED" or not rows or not scenario.is_right(rows)
+        is_right = rows and scenario.is_right(rows, analysis.ancestry(trial))
+        counts[wrong] += trial.status != "TERMINATED" or not is_right
     return counts
 
 
-def run(root: Path, scenario: Scenario, kills: int, trials: int, seed: int) -> tuple[Counter[str], Counter[str]]:
+def run(root: Path, scenario: Scenario, kills: int, seed: int) -> tuple[Counter[str], Counter[str]]:
     """Run experiments to their ends, one after another, until the kills are used up."""
     rng = random.Random(seed)
     killed: Counter[str] = Counter()
     counts: Counter[str] = Counter()
     while killed.total() < kills or not counts:
-        victim = Victim(root / f"round_{counts['experiments']}", scenario, trials, rng.randrange(2**31))
+        victim = Victim(root / f"round_{counts['experiments']}", scenario, rng.randrange(2**31))
         try:
             while killed.total() < kills:
-                target = victim.strike(rng.choices(list(TARGETS), list(TARGETS.values()))[0], rng)
+                target = victim.strike(rng.choices(list(scenario.targets), list(scenario.targets.values()))[0], rng)
                 if target is None:
                     break
                 killed[target] += 1
@@ -232,7 +269,7 @@ def run(root: Path, scenario: Scenario, kills: int, trials: int, seed: int) -> t
 
 def verdict(counts: Counter[str]) -> int:
     """Print the counts, and give the exit code."""
-    for name in ("experiments", "trials", "acknowledged results", "rewinds", *FAULTS):
+    for name in ("experiments", "trials", "acknowledged results", "rewinds", "exploits", *FAULTS):
         print(f"{counts[name]:6} {name}")
     return int(any(counts[name] for name in FAULTS))
 
@@ -241,12 +278,11 @@ def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--trials", type=int, default=80, help="in each experiment")
     parser.add_argument("--scenario", choices=SCENARIOS, default="asha")
     parser.add_argument("--folder", type=Path, help="keep the experiments here")
     options = parser.parse_args(arguments)
     root = (options.folder or Path(tempfile.mkdtemp(prefix="chaos_"))).resolve()
-    killed, counts = run(root, SCENARIOS[options.scenario], options.kills, options.trials, options.seed)
+    killed, counts = run(root, SCENARIOS[options.scenario], options.kills, options.seed)
     print(f"{killed.total():6} kills: {', '.join(f'{n} {target}' for target, n in sorted(killed.items()))}")
     code = verdict(counts)
     if code or options.folder:

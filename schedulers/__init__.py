@@ -12,7 +12,11 @@ from tuner.model.events import (
 from tuner.schedulers.asha import ASHAScheduler
 from tuner.schedulers.base import PausedTrials, TrialScheduler
 from tuner.schedulers.fifo import FIFOScheduler
+from tuner.schedulers.hyperband import HyperBandScheduler
 from tuner.schedulers.median import MedianStoppingRule
+from tuner.schedulers.pb2 import PB2
+from tuner.schedulers.pbt import PopulationBasedTraining
+from tuner.schedulers.pbt_replay import PopulationBasedTrainingReplay
 
 AsyncHyperBandScheduler = ASHAScheduler
 
@@ -20,6 +24,9 @@ _BY_NAME: dict[str, type[TrialScheduler]] = {
     "fifo": FIFOScheduler,
     "median": MedianStoppingRule,
     "asha": ASHAScheduler,
+    "hyperband": HyperBandScheduler,
+    "pbt": PopulationBasedTraining,
+    "pb2": PB2,
 }
 
 __all__ = [
@@ -28,8 +35,12 @@ __all__ = [
     "AsyncHyperBandScheduler",
     "Decision",
     "FIFOScheduler",
+    "HyperBandScheduler",
     "MedianStoppingRule",
+    "PB2",
     "PausedTrials",
+    "PopulationBasedTraining",
+    "PopulationBasedTrainingReplay",
     "TrialCreated",
     "TrialEnded",
     "TrialExploited",

@@ -5,21 +5,26 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
+
+from sortedcontainers import SortedList
 
 from tuner.errors import InputError
 from tuner.model.decision import CONTINUE, Action, Decision
-from tuner.model.events import TrialEnded, TrialEvent, TrialReported, TrialRewound
+from tuner.model.events import Scores, TrialEnded, TrialEvent, TrialReported, TrialRewound
 from tuner.model.objective import WORST
-from tuner.model.plugin import at_least
+from tuner.model.plugin import at_least, flag
 from tuner.model.trial import Trial
-from tuner.schedulers.base import TimedScheduler
-from tuner.schedulers.ranked import RankedScores
+from tuner.schedulers.base import PausedTrials, TimedScheduler
+from tuner.schedulers.ranked import ParetoScores, RankedScores
 
 if TYPE_CHECKING:
     from numpy.random import Generator
 
 _GOLDEN_RATIO = 0.6180339887498949
+
+Rung = tuple[int, int]  # bracket and level
 
 
 class _Visit(NamedTuple):
@@ -32,26 +37,32 @@ class ASHAScheduler(TimedScheduler):
     """Stops a trial at a rung unless it is in the best `1 / reduction_factor` of those that came before.
 
     The rungs are at `grace_period` times each power of `reduction_factor`, below `max_t`, where every
-    trial ends. Each further bracket starts one rung later.
+    trial ends. Each further bracket starts one rung later. With several objectives, trials are ranked by
+    their Pareto front.
+
+    With `promote`, a trial is paused instead of stopped, and resumed if later trials lift it into the best share.
     """
 
     def __init__(
         self,
         time_attr: str = "training_iteration",
-        metric: str | None = None,
-        mode: str | None = None,
+        metric: str | Sequence[str] | None = None,
+        mode: str | Sequence[str] | None = None,
         max_t: float = 100,
         grace_period: float = 1,
         reduction_factor: float = 4,
         brackets: int = 1,
         stop_last_trials: bool = True,
+        promote: bool = False,
     ) -> None:
         super().__init__(time_attr, metric, mode)
         self.grace_period = at_least("grace_period", grace_period, 1e-6)
         self.max_t = at_least("max_t", max_t, 1e-6)
         self.reduction_factor = at_least("reduction_factor", reduction_factor, 1.01)
         self.brackets = at_least("brackets", brackets, 1, whole=True)
-        self.stop_last_trials = stop_last_trials
+        self.stop_last_trials = flag("stop_last_trials", stop_last_trials)
+        self.promote = self.needs_checkpoints = flag("promote", promote)
+        self.multi_objective = not promote
         if not self.grace_period <= self.max_t < 1e18:
             raise InputError(f"must be finite and at least grace_period ({grace_period}), got {max_t}.", ("max_t",))
         powers = (self.grace_period * self.reduction_factor**level for level in itertools.count())
@@ -59,39 +70,96 @@ class ASHAScheduler(TimedScheduler):
         # A bracket that starts later spends more on each trial, so it gets fewer of them.
         rungs = range(len(self._milestones), -1, -1)[: self.brackets]
         self._shares = list(itertools.accumulate(self.reduction_factor**n / (n + 1) for n in rungs))
-        self._rungs: dict[tuple[int, int], RankedScores] = defaultdict(RankedScores)  # by bracket and level
+        self._rungs: dict[Rung, RankedScores] = defaultdict(RankedScores)
+        self._fronts: dict[Rung, ParetoScores] = defaultdict(ParetoScores)
         self._visits: dict[int, list[_Visit]] = defaultdict(list)  # by trial, while it may be rewound
+        self._paused: dict[Rung, SortedList] = defaultdict(SortedList)  # of score and trial
 
     def decide(self, trial: Trial, result: TrialReported, rng: Generator) -> Decision:
         time, score = self.time_of(result), result.score
         if time is not None and time >= self.max_t and self.stop_last_trials:
-            return Decision(Action.STOP, f"reached max_t, {self.time_attr} {self.max_t:g}")
+            return self.stop_at_max_t(self.max_t)
         if time is None or score is None:
             return CONTINUE
         if score == WORST:
             return self.stop_as_diverged(result) if time >= self.grace_period else CONTINUE
         level = self._new_level(trial.number, time)
-        rung = None if level is None else self._rungs.get((self._bracket_of(trial.number), level))
-        if not rung or score <= (cutoff := rung.quantile(1 / self.reduction_factor)):
+        if level is None or not result.scores:
             return CONTINUE
-        reason = f"{self.objective.describe(result)}; the rung's cut-off was {self.objective.show(cutoff)}"
-        return Decision(Action.STOP, reason)
+        rung = self._bracket_of(trial.number), level
+        if self.promote:
+            places = int((len(self._rungs[rung]) + 1) / self.reduction_factor)
+            return CONTINUE if self._is_within(rung, score, places) else Decision(Action.PAUSE, "it awaits promotion")
+        shortfall = self._shortfall(rung, result.scores)
+        return Decision(Action.STOP, f"{self.objective.describe(result)}; {shortfall}") if shortfall else CONTINUE
+
+    def next_trial(self, paused: PausedTrials, rng: Generator) -> Trial | tuple[Trial, Decision] | None:
+        is_last_call = not paused.can_create and not paused.num_running
+        rungs = sorted(self._paused, key=lambda rung: -rung[1])
+        waiting = [(rung, self._paused[rung][0]) for rung in rungs if self._paused[rung]]
+        for rung, (score, number) in waiting:
+            # In the end each rung's best goes on, however few came, so that some trial is trained in full.
+            if self._is_within(rung, score, max(int(len(self._rungs[rung]) / self.reduction_factor), is_last_call)):
+                return paused.by_number[number]
+        if not is_last_call:
+            return None
+        rung, (score, number) = waiting[0]
+        earlier, show = self._rungs[rung], self.objective.show
+        cutoff = earlier.at(max(int(len(earlier) / self.reduction_factor), 1) - 1)
+        reason = (
+            f"{self.objective.metrics[0]} {show(score)} at iteration {self._visits[number][-1].iteration}; "
+            f"it was never promoted, as the rung's cut-off was {show(cutoff)}"
+        )
+        return paused.by_number[number], Decision(Action.STOP, reason)
 
     def observe(self, event: TrialEvent) -> None:
+        if self.promote:
+            self._mark_paused(event.trial, False)
+        self._update_rungs(event)
+        if self.promote and type(event) is TrialReported and event.pauses:
+            self._mark_paused(event.trial, True)
+
+    def _mark_paused(self, trial: int, is_paused: bool) -> None:
+        if visits := self._visits.get(trial):
+            paused = self._paused[self._bracket_of(trial), visits[-1].level]
+            (paused.add if is_paused else paused.discard)((visits[-1].score, trial))
+
+    def _is_within(self, rung: Rung, score: float, places: int) -> bool:
+        return places > 0 and score <= self._rungs[rung].at(places - 1)
+
+    def _update_rungs(self, event: TrialEvent) -> None:
         if type(event) is TrialReported:
             time, score = self.time_of(event), event.score
             if time is None or score is None or score == WORST:
                 return
             if (level := self._new_level(event.trial, time)) is not None:
                 self._visits[event.trial].append(_Visit(event.iteration, level, score))
-                self._rungs[self._bracket_of(event.trial), level].add(score)
+                rung = self._bracket_of(event.trial), level
+                if len(self.objective) > 1 and event.scores:
+                    self._fronts[rung].add(event.trial, event.scores)
+                else:
+                    self._rungs[rung].add(score)
         elif type(event) is TrialRewound:
             visits = self._visits[event.trial]
             while visits and visits[-1].iteration > event.iteration:
                 visit = visits.pop()
-                self._rungs[self._bracket_of(event.trial), visit.level].remove(visit.score)
+                rung = self._bracket_of(event.trial), visit.level
+                if len(self.objective) > 1:
+                    self._fronts[rung].remove(event.trial)
+                else:
+                    self._rungs[rung].remove(visit.score)
         elif type(event) is TrialEnded and not event.failed:
             self._visits.pop(event.trial, None)
+
+    def _shortfall(self, rung: Rung, scores: Scores) -> str | None:
+        """Why these scores do not pass the rung, if they do not."""
+        if len(scores) > 1:
+            better, others = self._fronts[rung].standing(scores)
+            if better and better >= (others + 1) / self.reduction_factor:
+                return f"{better} of {others} earlier trials at the rung were on better Pareto fronts"
+        elif (earlier := self._rungs.get(rung)) and scores[0] > (cutoff := earlier.quantile(1 / self.reduction_factor)):
+            return f"the rung's cut-off was {self.objective.show(cutoff)}"
+        return None
 
     def _new_level(self, trial: int, time: float) -> int | None:
         """The highest rung that the trial has reached, unless it has been judged there already."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tuner.errors import BadResultError, InputError, brief
 from tuner.model.decision import CONTINUE, Action, Decision
@@ -40,6 +40,11 @@ class TrialScheduler(Plugin):
     CONTINUE, STOP, PAUSE = Action.CONTINUE, Action.STOP, Action.PAUSE
 
     is_population = False  # its trials change their configs, so equal starting configs are no waste
+    needs_checkpoints = False  # it pauses or clones trials
+
+    def extend_space(self, config: dict[str, Any]) -> dict[str, Any]:
+        """The config to search, given the user's. Called before `setup`."""
+        return config
 
     def setup(self, space: Space, seed: int) -> None:
         """Called once, before any event. `space` is that of the first grid cell."""
@@ -54,6 +59,10 @@ class TrialScheduler(Plugin):
         Trials that are still paused when nothing else is left to run are ended.
         """
         return None if paused.can_create else next(iter(paused))
+
+    def why_idle(self) -> str | None:
+        """At the end: if it has never acted, the reason, for a warning."""
+        return None
 
 
 class TimedScheduler(TrialScheduler):
@@ -73,6 +82,9 @@ class TimedScheduler(TrialScheduler):
         if time is not None and not -1e308 < time < 1e308:
             raise BadResultError(f"the scheduler's time_attr {self.time_attr!r} must be finite, got {time}.")
         return time
+
+    def stop_at_max_t(self, max_t: float) -> Decision:
+        return Decision(Action.STOP, f"reached max_t, {self.time_attr} {max_t:g}")
 
     def stop_as_diverged(self, result: TrialReported) -> Decision:
         return Decision(Action.STOP, f"{self.objective.describe(result)}; a value that is not finite ranks last")

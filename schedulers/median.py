@@ -10,7 +10,7 @@ from tuner.errors import InputError
 from tuner.model.decision import CONTINUE, Action, Decision
 from tuner.model.events import TrialEnded, TrialEvent, TrialReported, TrialRewound
 from tuner.model.objective import WORST
-from tuner.model.plugin import at_least
+from tuner.model.plugin import at_least, flag
 from tuner.model.trial import Trial
 from tuner.schedulers.base import TimedScheduler
 from tuner.schedulers.ranked import RankedScores
@@ -58,7 +58,8 @@ class MedianStoppingRule(TimedScheduler):
                 "Leave it out, or use grace_period.",
                 ("min_time_slice",),
             )
-        self.hard_stop = hard_stop
+        self.hard_stop = flag("hard_stop", hard_stop)
+        self.needs_checkpoints = not hard_stop
         self._means: dict[int, RankedScores] = defaultdict(RankedScores)  # by stage
         self._steps: dict[int, list[_Step]] = defaultdict(list)  # by trial, while it may be rewound
 

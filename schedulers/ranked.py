@@ -1,8 +1,14 @@
-"""Order statistics that cost a logarithm for each change."""
+"""The scores at one point of comparison. A change or a question costs at most a logarithm of their number."""
 
 from __future__ import annotations
 
+import itertools
+
 from sortedcontainers import SortedList
+
+from tuner.model.events import Scores
+
+_PARETO_WINDOW = 128
 
 
 class RankedScores:
@@ -19,6 +25,9 @@ class RankedScores:
     def remove(self, score: float) -> None:
         self._in_order().remove(score)
 
+    def at(self, rank: int) -> float:
+        return self._in_order()[rank]
+
     def quantile(self, fraction: float) -> float:
         """Interpolates linearly between the two nearest scores."""
         scores = self._in_order()
@@ -31,3 +40,26 @@ class RankedScores:
             self._sorted.update(self._unsorted)
             self._unsorted.clear()
         return self._sorted
+
+
+class ParetoScores:
+    """For several objectives. Only the latest are compared with, since sorting into fronts is costly."""
+
+    def __init__(self) -> None:
+        self._by_trial: dict[int, Scores] = {}
+
+    def add(self, trial: int, scores: Scores) -> None:
+        self._by_trial[trial] = scores
+
+    def remove(self, trial: int) -> None:
+        del self._by_trial[trial]
+
+    def standing(self, scores: Scores) -> tuple[int, int]:
+        """How many others are on better Pareto fronts than these scores, and out of how many."""
+        import numpy as np
+
+        from tuner.model.pareto import fronts
+
+        others = list(itertools.islice(reversed(self._by_trial.values()), _PARETO_WINDOW))
+        better = itertools.takewhile(lambda front: 0 not in front, fronts(np.array([scores, *others])))
+        return sum(map(len, better)), len(others)

@@ -13,8 +13,17 @@ LOST, DOUBLED, RERUN, WRONG = chaos.FAULTS
 @pytest.mark.ray
 @pytest.mark.timeout(600)
 def test_a_few_kills_lose_nothing(tmp_path):
-    killed, counts = chaos.run(tmp_path, SCENARIO, kills=3, trials=30, seed=0)
+    killed, counts = chaos.run(tmp_path, SCENARIO._replace(trials=30), kills=3, seed=0)
     assert killed.total() == 3 and counts["acknowledged results"] >= 90
+    assert {fault: counts[fault] for fault in chaos.FAULTS} == dict.fromkeys(chaos.FAULTS, 0)
+
+
+@pytest.mark.ray
+@pytest.mark.timeout(600)
+def test_a_kill_in_the_middle_of_an_exploit_keeps_the_lineage_and_every_row(tmp_path):
+    scenario = chaos.SCENARIOS["pbt"]._replace(trials=8, targets={"exploiting driver": 1})
+    killed, counts = chaos.run(tmp_path, scenario, kills=2, seed=0)
+    assert killed == {"exploiting driver": 2} and counts["exploits"] >= 4
     assert {fault: counts[fault] for fault in chaos.FAULTS} == dict.fromkeys(chaos.FAULTS, 0)
 
 

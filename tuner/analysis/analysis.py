@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from tuner.analysis import tables
 from tuner.analysis.best import SCOPES, Best, Standing, best_from, ranked, scores_of, standing_of
+from tuner.analysis.lineage import Stint, ancestries
 from tuner.errors import InputError, TunerError, brief, closest, did_you_mean
 from tuner.model.checkpoint import Checkpoint
 from tuner.model.history import Row, surviving_rows
@@ -130,6 +131,25 @@ class Analysis:
         ]
         return trial._checkpoint_at(min(scored)[2]) if scored else None
 
+    def pareto_front(self) -> list[Trial]:
+        """The trials whose last values no other trial beats in every objective, in order of the first."""
+        import numpy as np
+
+        from tuner.model.pareto import non_dominated
+
+        standings = self._ranked(self._state.objective or self._objective_for(None, None))
+        front = non_dominated(np.array([each.scores for each in standings])) if standings else ()
+        return [standings[index].trial for index in front]
+
+    def ancestry(self, trial: Trial | str | None = None) -> list[Stint]:
+        """The trials that trained the weights behind that trial's last result, or the best trial's, oldest first."""
+        own = self.best_trial if trial is None else self._own(trial)
+        return [stint._replace(config=own._copied(stint.config)) for stint in self._ancestries[own.number]]
+
+    def schedule(self, trial: Trial | str | None = None) -> list[tuple[int, dict[str, Any]]]:
+        """The configs that those weights were trained with, each with the iterations done when it took over."""
+        return [(stint.start, stint.config) for stint in self.ancestry(trial)]
+
     def dataframe(self, metric: str | None = None, mode: str | None = None) -> pd.DataFrame:
         """A row for each trial: the last value of each metric, or its best result if a metric is given."""
         if metric or mode:
@@ -160,6 +180,11 @@ class Analysis:
     def _rows(self) -> list[Row]:
         state = ExperimentState(self._state.objective, self._state.home)
         return surviving_rows(self._snapshot.events(state.home.objects), state)
+
+    @cached_property
+    def _ancestries(self) -> dict[int, list[Stint]]:
+        state = ExperimentState(self._state.objective, self._state.home)
+        return ancestries(self._snapshot.events(state.home.objects), state)
 
     @cached_property
     def _last_winner(self) -> Standing:

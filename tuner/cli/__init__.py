@@ -94,3 +94,15 @@ def best(directory: str, as_json: bool, metric: str | None, mode: str | None) ->
     from tuner.cli import reading
 
     reading.show_best(directory, as_json, metric, mode)
+
+
+@main.command()
+@_directory
+@click.option("--scheduler", required=True, help="A name, or YAML such as '{type: asha, grace_period: 3}'.")
+@click.option("--workers", type=click.IntRange(min=1), help="Trials at a time.  [default: as recorded]")
+@_as_json
+def simulate(directory: str, scheduler: str, workers: int | None, as_json: bool) -> None:
+    """Tell what another scheduler would have saved on an experiment's curves."""
+    from tuner.cli import simulating
+
+    simulating.show_simulation(directory, scheduler, workers, as_json)

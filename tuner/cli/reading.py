@@ -28,7 +28,7 @@ def show_status(directory: str, as_json: bool) -> None:
     phase = _phase(analysis)
     if as_json:
         best = analysis._best_or_none(None, None, "last") if leaders and len(objective) == 1 else None
-        _print_json(
+        print_json(
             path=analysis.experiment_path,
             state=phase,
             metric=analysis.metric,
@@ -46,8 +46,8 @@ def show_status(directory: str, as_json: bool) -> None:
     way_on = "tuner.Study(path=...)" if is_study else f"tuner resume {shlex.quote(directory)}"
     notes = {"running": f" ({analysis._writer})", "interrupted": f"; go on with `{way_on}`"}
     how = phase + notes.get(phase, "")
-    _say(f"Experiment: {analysis.experiment_path}", f"State: {how}")
-    _say(f"Trials{f' (of {total})' if total else ''}: {summary.tally(analysis)}")
+    say(f"Experiment: {analysis.experiment_path}", f"State: {how}")
+    say(f"Trials{f' (of {total})' if total else ''}: {summary.tally(analysis)}")
     running = (trial for trial in state.by_status[Status.RUNNING].values() if trial not in leaders)
     if shown := [*leaders, *itertools.islice(running, _LEADERS)] or analysis.trials[:_LEADERS]:
         from rich.console import Console
@@ -57,10 +57,10 @@ def show_status(directory: str, as_json: bool) -> None:
         console = Console(highlight=False)
         console.width = console.width if console.is_terminal else 200
         console.print("", trial_table(shown, objective.metrics, console.width), "")
-    _say(*summary.best_lines(analysis)[:1])
+    say(*summary.best_lines(analysis)[:1])
     errors = Counter(trial.stop_detail for trial in state.by_status[Status.ERROR].values())
-    _say(*(f"Failed ({count}): {detail}" for detail, count in errors.most_common(_MAX_LISTED)))
-    _say(*(f"Warning: {notice}" for notice in list(dict.fromkeys(state.notices))[-_MAX_LISTED:]))
+    say(*(f"Failed ({count}): {detail}" for detail, count in errors.most_common(_MAX_LISTED)))
+    say(*(f"Warning: {notice}" for notice in list(dict.fromkeys(state.notices))[-_MAX_LISTED:]))
 
 
 def show_best(directory: str, as_json: bool, metric: str | None, mode: str | None) -> None:
@@ -68,16 +68,19 @@ def show_best(directory: str, as_json: bool, metric: str | None, mode: str | Non
     if not analysis.metric and not (metric and mode):
         raise InputError("This experiment has no metric to rank by. Give --metric and --mode.")
     if isinstance(analysis.metric, list) and not metric:
-        raise InputError(f"This experiment has several objectives. Give --metric {' or '.join(analysis.metric)}.")
+        front = "Analysis.pareto_front() lists the trade-offs"
+        raise InputError(
+            f"This experiment has several objectives. Give --metric {' or '.join(analysis.metric)}; {front}."
+        )
     best = analysis.best(metric, mode)
     if as_json:
-        _print_json(**_fields_of(best))
+        print_json(**_fields_of(best))
     elif metric or mode:
         name = metric or str(analysis.metric)
-        _say(f"Best trial: {best.trial}, {text.pairs({name: look_up(best.metrics, name)})}")
-        _say(*summary.detail_lines(best))
+        say(f"Best trial: {best.trial}, {text.pairs({name: look_up(best.metrics, name)})}")
+        say(*summary.detail_lines(best))
     else:
-        _say(*summary.best_lines(analysis))
+        say(*summary.best_lines(analysis))
 
 
 def _phase(analysis: Analysis) -> str:
@@ -95,10 +98,10 @@ def _fields_of(best: Best) -> dict[str, Any]:
     }
 
 
-def _print_json(**fields: Any) -> None:
+def print_json(**fields: Any) -> None:
     click.echo(json.dumps(to_json(fields), indent=2))
 
 
-def _say(*lines: str) -> None:
+def say(*lines: str) -> None:
     for line in lines:
         click.echo(text.printable(line))

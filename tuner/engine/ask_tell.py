@@ -15,6 +15,7 @@ from typing import Any
 
 from tuner.analysis import Analysis
 from tuner.analysis.analysis import trial_among
+from tuner.engine.advice import give_advice
 from tuner.engine.experiment import Experiment
 from tuner.engine.opening import Opening
 from tuner.engine.recording import record_of
@@ -72,6 +73,7 @@ class Study:
             self._open_in_memory(given)
         else:
             self._open_folder(local_path(path), given)
+        give_advice(self._core)
 
     @property
     def finished(self) -> bool:
@@ -167,7 +169,9 @@ class Study:
         iteration, path = trial.iteration + 1, None
         if checkpoint is not None:
             path = checkpoint_folder(trial.number, trial._attempts, iteration)
-            write_checkpoint(core.folder, path, functools.partial(put_into, checkpoint=checkpoint))
+            write_checkpoint(
+                core.folder, path, functools.partial(put_into, checkpoint=checkpoint), sync=not self._scratch
+            )
         step_s = round(now - self._step_began.pop(trial.number, now), 6)
         total_s = round(step_s + (trial._last.total_s if trial._last else 0), 6)
         try:

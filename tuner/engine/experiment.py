@@ -15,6 +15,7 @@ from tuner.execution.trainable import Bound, bound, check_trainable
 from tuner.model.hooks import Callback, Stopper
 from tuner.model.objective import Objective
 from tuner.model.resources import Resources
+from tuner.model.seeds import derived_seed
 from tuner.schedulers import TrialScheduler
 from tuner.search import Searcher
 from tuner.space.grid import Cells
@@ -29,7 +30,10 @@ class Experiment:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.objects = Objects()
-        self.tree = normalise(settings.config, self.objects, ("config",))
+        self.searcher: Searcher = self._setting("search_alg", lambda spec: specs.build(spec, Searcher))
+        self.scheduler: TrialScheduler = self._setting("scheduler", lambda spec: specs.build(spec, TrialScheduler))
+        config = checks.within("scheduler", self.scheduler.extend_space, dict(settings.config))
+        self.tree = normalise(config, self.objects, ("config",))
         if type(self.tree) is not dict:
             raise InputError("must be a dict of parameter names. Put the domain under a name.", ("config",))
         self.cells = Cells(self.tree)
@@ -39,8 +43,6 @@ class Experiment:
                 "Turn some grid_search into choice.",
                 ("config",),
             )
-        self.searcher: Searcher = self._setting("search_alg", lambda spec: specs.build(spec, Searcher))
-        self.scheduler: TrialScheduler = self._setting("scheduler", lambda spec: specs.build(spec, TrialScheduler))
         self.objective = self._agreed_objective()
         self.trainable: Bound | None = self._setting("trainable", _load_trainable)
         self.stop = self._setting("stop", _load_stop)
@@ -51,7 +53,11 @@ class Experiment:
         self.points = [*(settings.points_to_evaluate or ()), *(self.searcher.points_to_evaluate or ())]
         seeds = (settings.seed, self.searcher.seed, secrets.randbelow(2**31))
         self.seed = next(seed for seed in seeds if seed is not None)
+        self.scheduler.objective, self.scheduler.budget = self.objective, self.max_trials
         self._check_combination()
+        self._setting(
+            "scheduler", lambda _: self.scheduler.setup(self.space_of(0), derived_seed(self.seed, "scheduler"))
+        )
 
     @property
     def max_trials(self) -> int | None:
@@ -137,8 +143,9 @@ class Experiment:
             return
         if settings.num_samples == -1 and not settings.time_budget_s and not isinstance(self.stop, Stopper):
             raise InputError("-1 would never end. Add time_budget_s, or a Stopper as stop.", ("num_samples",))
-        for name in ("checkpoint_freq", "checkpoint_at_end"):
-            if getattr(settings, name) and self.trainable.is_class and not self.trainable.can_save:
+        needs = {"checkpoint_freq": settings.checkpoint_freq, "checkpoint_at_end": settings.checkpoint_at_end}
+        for name, is_needed in {**needs, "scheduler": self.scheduler.needs_checkpoints}.items():
+            if is_needed and self.trainable.is_class and not self.trainable.can_save:
                 raise InputError(f"{self.trainable.name} needs save_checkpoint() and load_checkpoint().", (name,))
         if settings.progress_reporter is not None and not hasattr(settings.progress_reporter, "report"):
             raise checks.refuse("an object with report(trials, done)", settings.progress_reporter).under(

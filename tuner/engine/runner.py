@@ -11,18 +11,21 @@ from tuner.engine.signals import Interrupts
 from tuner.engine.stop_rules import Verdict
 from tuner.engine.study import StudyCore
 from tuner.engine.witness import Witness
-from tuner.errors import BadResultError, InputError, StorageError
+from tuner.errors import BadResultError, InputError
 from tuner.model.events import StopReason
 from tuner.model.executor import Blame, Executor, Failure, Job, Reply, Report
 from tuner.model.resources import Resources
 from tuner.model.trial import Status, Trial
+from tuner.storage.disk import CannotWriteError
 
 SAVE_GRACE_S = 5.0  # how long a class trainable may take to finish its step, so that it can be saved
-_TICK_S = 0.25
 
 
 class TrialRunner:
-    def __init__(self, study: StudyCore, executor: Executor, witness: Witness, interrupts: Interrupts) -> None:
+    def __init__(
+        self, study: StudyCore, executor: Executor, witness: Witness, interrupts: Interrupts, tick_s: float = 0.25
+    ) -> None:
+        self._tick_s = tick_s
         self._study, self._executor, self._witness, self._interrupts = study, executor, witness, interrupts
         self._settings = study.experiment.settings
         self._resources = study.experiment.resources
@@ -83,7 +86,7 @@ class TrialRunner:
     def on_exit(self, job: Job, failure: Failure | None) -> None:
         self._jobs.remove(job)
         if failure and failure.blame is Blame.STORAGE:
-            raise StorageError(failure.summary)
+            raise CannotWriteError(failure.summary)
         trial = self._trial_of(job)
         self._witness.on_exit(job, failure, was_running=trial is not None)
         if trial is None:
@@ -138,13 +141,13 @@ class TrialRunner:
 
     def _tick(self) -> None:
         self._witness.refresh()
-        self._at(self._executor.now() + _TICK_S, self._tick)
+        self._at(self._executor.now() + self._tick_s, self._tick)
 
     def _check_for_end(self) -> None:
         if self._interrupts.signal:
             self._halt("interrupted")
         stopper = self._study.stop_rules.stopper
-        if stopper and not self._study.closing and stopper.stop_all():
+        if stopper is not None and not self._study.closing and stopper.stop_all():
             self._close(Verdict(StopReason.STOP_CONDITION, f"{type(stopper).__name__} ended the experiment"))
         while self._timers[0][0] <= self._executor.now():
             heapq.heappop(self._timers)[2]()

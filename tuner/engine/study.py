@@ -27,7 +27,7 @@ from tuner.model.events import (
     TrialStarted,
 )
 from tuner.model.executor import Blame, Failure, Reply, Report
-from tuner.model.seeds import derived_seed, keyed_rng
+from tuner.model.seeds import keyed_rng
 from tuner.model.state import ExperimentState
 from tuner.model.trial import Home, Status, Trial
 from tuner.schedulers import PausedTrials, TrialScheduler
@@ -43,8 +43,11 @@ _REPLIES = {Status.RUNNING: Reply.CONTINUE, Status.PAUSED: Reply.PAUSE}
 class StudyCore:
     journal: Journal | MemoryJournal  # given by whoever opens it, after any replay
 
-    def __init__(self, experiment: Experiment, folder: str, clock: Callable[[], float] = time.time) -> None:
-        self.experiment, self.folder, self._clock = experiment, folder, clock
+    def __init__(self, experiment: Experiment, folder: str) -> None:
+        self.experiment, self.folder = experiment, folder
+        # A simulation replaces these two.
+        self.clock: Callable[[], float] = time.time
+        self.has_checkpoint: Callable[[str], bool] = lambda path: os.path.isdir(os.path.join(folder, path))
         settings = experiment.settings
         self.state = ExperimentState(experiment.objective, Home(folder, experiment.seed, experiment.objects))
         self.proposer = Proposer(experiment, self.state)
@@ -53,8 +56,6 @@ class StudyCore:
         self.orphans: dict[int, Trial] = {}  # running when the last driver went
         self.closing: Verdict | None = None  # ends each trial at its next result
         self._scheduler = experiment.scheduler
-        self._scheduler.objective = experiment.objective
-        self._scheduler.setup(experiment.space_of(0), derived_seed(experiment.seed, "scheduler"))
         self._decides = type(self._scheduler).decide is not TrialScheduler.decide
         self._retention = Retention(
             self.state,
@@ -107,7 +108,7 @@ class StudyCore:
             if implied:
                 watcher(implied)
         if due := self._retention.due():
-            self.record(CheckpointsDropped(due, time=self._clock()))
+            self.record(CheckpointsDropped(due, time=self.clock()))
             self.discard([path for _, path in due])
 
     def discard(self, checkpoints: list[str]) -> None:
@@ -120,14 +121,14 @@ class StudyCore:
         if (topic or text) not in self._said:
             self._said.add(topic or text)
             logging.getLogger("tuner").warning(text)
-            self.record(Notice(text, time=self._clock()))
+            self.record(Notice(text, time=self.clock()))
 
     def start_next(self, wake: Callable[[], None] | None = None) -> Trial | None:
         """The trial that should run next, now marked as running; None if there is none for now."""
         trial = self._waiting_trial()
         if trial is None and self.proposer.can_propose:
             if proposal := self.proposer.propose(wake):
-                self.record(TrialCreated(len(self.state.trials), *proposal, time=self._clock()))
+                self.record(TrialCreated(len(self.state.trials), *proposal, time=self.clock()))
                 trial = self.state.trials[-1]
             elif not self.proposer.can_propose:
                 trial = self._waiting_trial()
@@ -135,7 +136,7 @@ class StudyCore:
             self._settle_if_stuck()
         else:
             self._check_restart_point(trial)
-            self.record(TrialStarted(trial.number, time=self._clock()))
+            self.record(TrialStarted(trial.number, time=self.clock()))
         return trial
 
     def report(self, trial: Trial, report: Report, can_save: bool = False, must_save: bool = False) -> Reply:
@@ -143,7 +144,7 @@ class StudyCore:
         if report.iteration <= trial.iteration:
             self._restart_from_nothing(trial)
         self.orphans.pop(trial.number, None)
-        result = TrialReported(trial.number, *report[:5], time=self._clock())
+        result = TrialReported(trial.number, *report[:5], time=self.clock())
         result.scores = self.experiment.objective.scores(result)
         verdict = self._awaiting_save.pop(trial.number) if report.on_request else self.stop_rules.judge(result)
         verdict = verdict or self.closing
@@ -166,7 +167,7 @@ class StudyCore:
 
     def end(self, trial: Trial, verdict: Verdict, error: str | None = None) -> None:
         self.orphans.pop(trial.number, None)
-        self.record(TrialEnded(trial.number, *verdict, error, iteration=trial.iteration, time=self._clock()))
+        self.record(TrialEnded(trial.number, *verdict, error, iteration=trial.iteration, time=self.clock()))
 
     def complete(self, trial: Trial) -> None:
         self.end(trial, Verdict(StopReason.COMPLETED, f"it finished at iteration {trial.iteration}"))
@@ -184,14 +185,14 @@ class StudyCore:
     def rewind(self, trial: Trial, why: str, error: str | None = None) -> None:
         self.orphans.pop(trial.number, None)
         points = (trial._restart, *reversed(trial._checkpoints.values())) if trial._restart else ()
-        point = next((p for p in points if os.path.isdir(os.path.join(self.folder, p.path))), None)
+        point = next((p for p in points if self.has_checkpoint(p.path)), None)
         iteration = point.iteration if point else 0
         if trial._restart and point is not trial._restart:
             self.notice(
                 f"The checkpoint {trial._restart.path} is missing from the experiment's folder, "
                 f"so trial {trial} goes back to iteration {iteration}."
             )
-        self.record(TrialRewound(trial.number, iteration, why, point and point.path, error, time=self._clock()))
+        self.record(TrialRewound(trial.number, iteration, why, point and point.path, error, time=self.clock()))
 
     def requeue(self, orphans: list[Trial]) -> None:
         for trial in orphans:
@@ -218,7 +219,7 @@ class StudyCore:
                 self.end(trial, Verdict(StopReason.SCHEDULER, decision.reason))
             elif decision.action is Action.EXPLOIT:
                 self.record(
-                    TrialExploited(trial.number, decision, self._donated_checkpoint(decision), time=self._clock())
+                    TrialExploited(trial.number, decision, self._donated_checkpoint(decision), time=self.clock())
                 )
             else:
                 return trial
@@ -271,19 +272,24 @@ class StudyCore:
         return TunerError(f"{type(self._scheduler).__name__}'s {method} gave {brief(answer)}; it must give {expected}.")
 
     def _check_restart_point(self, trial: Trial) -> None:
-        if trial._restart and not os.path.isdir(os.path.join(self.folder, trial._restart.path)):
+        if trial._restart and not self.has_checkpoint(trial._restart.path):
             self.rewind(trial, "its checkpoint is missing")
 
     def _restart_from_nothing(self, trial: Trial) -> None:
+        if self._scheduler.needs_checkpoints or (trial._last and trial._last.pauses):
+            raise BadResultError(
+                f"it was paused at iteration {trial.iteration}, and then reported without calling "
+                "tuner.get_checkpoint(), so every pause would start it over. Go on from that checkpoint."
+            )
         self.notice(
             f"Trial {trial} had a checkpoint to go on from, but reported without calling "
             "tuner.get_checkpoint(), so it is counted from iteration 1 again. Load the checkpoint to keep its work.",
             topic="ignored checkpoint",
         )
         abandoned = list(trial._checkpoints)
-        self.record(TrialRewound(trial.number, 0, "it did not load its checkpoint", time=self._clock()))
+        self.record(TrialRewound(trial.number, 0, "it did not load its checkpoint", time=self.clock()))
         self.discard([path for path in abandoned if not self._retention.is_restart_point(path)])
-        self.record(TrialStarted(trial.number, time=self._clock()))
+        self.record(TrialStarted(trial.number, time=self.clock()))
 
 
 def _plain(value: Any, objects: Objects) -> Any:

@@ -6,15 +6,13 @@ import os
 from contextlib import suppress
 from typing import Protocol
 
+from tuner.engine.advice import give_advice
 from tuner.engine.callbacks import Callbacks
 from tuner.engine.study import StudyCore
-from tuner.model.events import Event, TrialEnded, TrialReported, TrialRewound
+from tuner.model.events import Event, TrialEnded, TrialRewound
 from tuner.model.executor import Failure, Job, Report
 from tuner.model.trial import trial_folder
-from tuner.space.keys import flatten
-from tuner.storage.checkpoints import delete_checkpoints, stray_checkpoints
-
-_PATIENCE = 10  # results of one trial
+from tuner.storage.checkpoints import stray_checkpoints
 
 
 class Display(Protocol):
@@ -35,6 +33,7 @@ class Witness:
         self.callbacks = Callbacks(study)
         self.turns = 0
         study.watchers += [display.on_event, self._on_event]
+        give_advice(study)
         if study.experiment.callbacks:
             study.watchers.append(lambda event: self.callbacks.on_event(event, self.turns))
 
@@ -48,7 +47,7 @@ class Witness:
 
     def on_refused(self, report: Report) -> None:
         if report.checkpoint:
-            self._delete([report.checkpoint])
+            self._study.discard([report.checkpoint])
 
     def on_halt(self, why: str, running: int) -> None:
         if why == "interrupted":
@@ -61,7 +60,7 @@ class Witness:
         trial = self._study.state.trials[job.trial]
         attempt = f"{trial_folder(job.trial)}/attempt_{job.attempt}"
         if job.attempt == trial._attempts:
-            self._delete(stray_checkpoints(self._study.folder, attempt, trial._checkpoints))
+            self._study.discard(stray_checkpoints(self._study.folder, attempt, trial._checkpoints))
         if not was_running and trial.error is None:
             self._append(job.trial, "error.txt", failure.details)
             self._study.notice(
@@ -70,29 +69,8 @@ class Witness:
             )
 
     def _on_event(self, event: Event) -> None:
-        if type(event) is TrialReported:
-            if event.iteration == _PATIENCE and (unseen := self._study.stop_rules.unseen_keys):
-                self._study.notice(
-                    f"stop waits for {', '.join(map(repr, sorted(unseen)))}, which no trial has reported so far. "
-                    f"Trial {event.trial_id} reports: {', '.join(flatten(event.metrics))}.",
-                    topic="stop keys",
-                )
-        elif isinstance(event, TrialEnded | TrialRewound) and event.error:
+        if isinstance(event, TrialEnded | TrialRewound) and event.error:
             self._append(event.trial, "error.txt", event.error)
-        elif type(event) is TrialEnded and self._study.state.objective and not self._study.state.has_scores:
-            last = self._study.state.trials[event.trial]._last
-            wanted = " and ".join(map(repr, self._study.state.objective.metrics))
-            self._study.notice(
-                f"Trial {event.trial_id} ended without reporting {wanted}, "
-                f"and so far no other has. It reported: {', '.join(flatten(last.metrics)) if last else 'nothing'}.",
-                topic="missing metric",
-            )
-
-    def _delete(self, checkpoints: list[str]) -> None:
-        """Only after a sync: the line that dropped one of them may not be on the disk yet."""
-        if checkpoints:
-            folder = self._study.folder
-            self._study.journal.after_sync(lambda: delete_checkpoints(folder, checkpoints))
 
     def _append(self, trial: int, name: str, text: str) -> None:
         folder = os.path.join(self._study.folder, trial_folder(trial))

@@ -18,6 +18,7 @@ from tuner.execution.clean_slate import clean_slate
 from tuner.execution.failures import failure_of
 from tuner.execution.metrics import plain_result
 from tuner.execution.plan import Plan
+from tuner.execution.shelf import Shelf
 from tuner.execution.trainable import Bound, Trainable
 from tuner.model.checkpoint import Checkpoint
 from tuner.model.events import trial_id_of
@@ -51,7 +52,8 @@ class Link(Protocol):
 
 
 class Attempt:
-    def __init__(self, job: Job, trainable: Bound, plan: Plan, link: Link) -> None:
+    def __init__(self, job: Job, trainable: Bound, plan: Plan, link: Link, shelf: Shelf) -> None:
+        self._shelf, self._last_reply = shelf, Reply.CONTINUE
         self._job, self._trainable, self._plan, self._link = job, trainable, plan, link
         folder = os.path.join(link.root, trial_folder(job.trial))
         self.context = session.TrialContext(trial_id_of(job.trial), plan.name, folder, job.resources, job.seed)
@@ -136,16 +138,23 @@ class Attempt:
                 self.report(metrics, None)
 
     def _run_class(self) -> None:
+        # Unless asked, only a trial that loads a checkpoint takes an instance over: a new one would get its weights.
+        reuse, config = self._plan.reuse_actors, self._job.config
         instance: Trainable | None = None
         try:
             with self._user_code():
-                instance = self._trainable(self._job.config)
+                instance = self._shelf.take(config, may_reuse=reuse is True or self._job.checkpoint is not None)
+                if instance is None:
+                    instance = self._trainable(config)
                 self._restore(instance)
                 self._step_began = time.perf_counter()
                 while True:
                     self._step(instance)
         finally:
-            if instance is not None:
+            is_kept = self._last_reply is Reply.PAUSE or (self._last_reply is Reply.STOP and reuse is True)
+            if instance is not None and is_kept and self._trainable.defines("reset_config"):
+                self._shelf.put(instance)
+            elif instance is not None:
                 instance.cleanup()
 
     def _restore(self, instance: Trainable) -> None:
@@ -189,7 +198,7 @@ class Attempt:
     def _send(self, report: Report) -> Reply:
         was_in_user_code, self._in_user_code = self._in_user_code, False
         try:
-            reply = self._link.exchange(report)
+            reply = self._last_reply = self._link.exchange(report)
         finally:
             self._in_user_code = was_in_user_code
         self._iteration, self._total_s = report.iteration, report.total_s

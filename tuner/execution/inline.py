@@ -10,6 +10,7 @@ from typing import Any, TextIO
 
 from tuner.execution.attempt import Attempt
 from tuner.execution.plan import Plan
+from tuner.execution.shelf import Shelf
 from tuner.execution.trainable import Bound
 from tuner.model.executor import Job, Listener, Reply, Report
 from tuner.space.computed import global_generators_restored
@@ -22,6 +23,7 @@ class InlineExecutor:
         self._trainable, self._plan = trainable, plan
         self._job: Job | None = None
         self._attempt: Attempt | None = None
+        self._shelf = Shelf()
         self._is_aborted = False
 
     def now(self) -> float:
@@ -43,7 +45,7 @@ class InlineExecutor:
         if not self._is_aborted:
             link = _DirectLink(self._plan.folder, job, listener)
             listener.on_begin(job)
-            self._attempt = Attempt(job, self._trainable, self._plan, link)
+            self._attempt = Attempt(job, self._trainable, self._plan, link, self._shelf)
             stdout, stderr = _Tee(sys.stdout, link.copy_output), _Tee(sys.stderr, link.copy_output)
             try:
                 with global_generators_restored(), redirect_stdout(stdout), redirect_stderr(stderr):
@@ -62,7 +64,7 @@ class InlineExecutor:
             self._attempt.interrupt()
 
     def retire_all(self) -> None:
-        pass
+        self._shelf.clear()
 
     def close(self) -> None:
         pass

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from tuner.model.decision import Decision, Word
+from tuner.model.decision import Action, Decision, Word
 
 Scores = tuple[float, ...]  # one for each objective; lower is better; infinity stands for NaN and inf
 
@@ -92,6 +92,11 @@ class TrialReported(TrialEvent, tag="result"):
     def score(self) -> float | None:
         """The first objective, lower is better; None if this result lacks it."""
         return self.scores[0] if self.scores else None
+
+    @property
+    def pauses(self) -> bool:
+        """A PAUSE takes effect only on a result that has a checkpoint."""
+        return bool(self.checkpoint and self.decision and self.decision.action is Action.PAUSE)
 
     @property
     def result(self) -> dict[str, Any]:

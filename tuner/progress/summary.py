@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tuner.analysis import Analysis
 from tuner.analysis.best import Best, best_from
 from tuner.model.events import StopReason
@@ -9,6 +11,8 @@ from tuner.model.objective import show_value
 from tuner.model.trial import Status
 from tuner.progress import text
 from tuner.space.keys import flatten
+
+_FRONT_SHOWN = 10
 
 
 def tally(analysis: Analysis) -> str:
@@ -25,11 +29,16 @@ def tally(analysis: Analysis) -> str:
 
 def best_lines(analysis: Analysis) -> list[str]:
     objective = analysis._state.objective
-    if len(objective) != 1:
+    if not objective:
         return []
     standings = analysis._ranked(objective)
     if not standings:
         return [analysis._why_no_best(objective)]
+    if len(objective) > 1:
+        front = analysis.pareto_front()
+        listed = front[:: math.ceil(len(front) / _FRONT_SHOWN)]
+        lines = (f"  {each} {text.standing(each, objective.metrics)}: {text.pairs(each.config)}" for each in listed)
+        return [f"Pareto front: {len(front)} trials", *lines]
     best = best_from(standings[0])
     line = f"Best trial: {best.trial}, {text.standing(best.trial, objective.metrics)}"
     line += f" at iteration {best.metrics['training_iteration']}"

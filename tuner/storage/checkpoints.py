@@ -13,7 +13,7 @@ from tuner.model.checkpoint import OBJECT_FILE
 from tuner.storage.disk import DISK_TROUBLE, cannot_write, full_disk, sync_tree, writing
 
 
-def write_checkpoint(root: str, relative: str, fill: Callable[[str], None]) -> None:
+def write_checkpoint(root: str, relative: str, fill: Callable[[str], None], sync: bool = True) -> None:
     """Have `fill` write into an empty folder, then sync it. Nothing is left behind on failure."""
     path = os.path.join(root, relative)
     shutil.rmtree(path, ignore_errors=True)  # a power cut can lose the line that began an attempt
@@ -21,7 +21,8 @@ def write_checkpoint(root: str, relative: str, fill: Callable[[str], None]) -> N
         os.makedirs(path)
     try:
         fill(path)
-        sync_tree(root, relative)
+        if sync:
+            sync_tree(root, relative)
     except BaseException as error:
         is_disks = isinstance(error, OSError) and error.errno in DISK_TROUBLE
         trouble = cannot_write(path, error) if is_disks else full_disk(root)  # type: ignore[arg-type]

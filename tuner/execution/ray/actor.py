@@ -23,6 +23,7 @@ from tuner.execution.ray.processes import MARKER_VARIABLE, guard_actor, kill_des
 from tuner.execution.ray.sources import Sources
 from tuner.execution.ray.spool import Spool
 from tuner.execution.ray.wire import Exit, Hello, Ready, Unwinding, frame
+from tuner.execution.shelf import Shelf
 from tuner.model.executor import Failure, Job
 from tuner.model.trial import trial_folder
 from tuner.space.values import from_json
@@ -50,6 +51,7 @@ class TrialActor:
         os.environ.update({**variables, MARKER_VARIABLE: marker})
         # Ray's handler would raise SystemExit inside the trial, which would look like its own doing.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])  # or the trial's children could not be terminated
         _Server(briefing, worker, marker, gateway).run()
 
 
@@ -57,6 +59,7 @@ class _Server:
     def __init__(self, briefing: Briefing, worker: int, marker: str, gateway: Any) -> None:
         self._briefing, self._marker = briefing, marker
         self._attempt: Attempt | None = None
+        self._shelf = Shelf()
         self._is_aborted = False
         self._has_unwound = threading.Event()
         self._spool = Spool(marker)
@@ -82,6 +85,7 @@ class _Server:
             failure = self._run_job(job)
             self._spool.flush()
             self._link.send(Exit(failure), ends_trial=True)
+        self._shelf.clear()
         # Ray ends an actor abruptly, and loggers such as TensorBoard's flush their files at exit.
         atexit.unregister(ray.shutdown)
         getattr(atexit, "_run_exitfuncs", lambda: None)()
@@ -116,7 +120,7 @@ class _Server:
         payload, link = self._briefing.payload, self._link
         try:
             job = dataclasses.replace(job, config=from_json(job.config, payload.find))
-            self._attempt = Attempt(job, payload.trainable.load(), self._briefing.plan, link)
+            self._attempt = Attempt(job, payload.trainable.load(), self._briefing.plan, link, self._shelf)
             failure = None if self._is_aborted else self._attempt.run()
         except Exception as error:
             failure = failure_of(error, link.root)

@@ -32,7 +32,6 @@ from tuner.storage.lock import owner_text
 
 _TICK_S = 0.5
 _UNRESPONSIVE_S = 2.0
-_RETIRE_S = 5.0
 _IDLE_S = 60.0
 _FAILED_STARTS = 5
 _PER_PROCESS_VARIABLES = ("RAY_", "CUDA_VISIBLE_DEVICES", "TUNER_ACTOR")
@@ -212,7 +211,7 @@ class RayExecutor:
         if not worker.is_leaving:
             self._pool.withdraw(worker)
             worker.send(Retire())
-            worker.deadline = time.monotonic() + _RETIRE_S * worker.is_ready
+            worker.deadline = time.monotonic() + CLEANUP_LIMIT_S * worker.is_ready
 
     def _on_gone(self, worker: Worker, error: BaseException | None) -> None:
         """Its one Ray call has ended."""

@@ -1,0 +1,155 @@
+"""Population Based Bandits."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tuner.errors import InputError, Path, brief
+from tuner.model.objective import WORST
+from tuner.schedulers.population import Config, Lap, Member, PopulationScheduler, with_missing_keys
+from tuner.search.cube import Array
+from tuner.search.model_based import single_threaded
+from tuner.space.constructors import loguniform, uniform
+from tuner.space.domains import Choice, Searchable
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+_MAX_LAPS = 100
+_CANDIDATES = 500
+_OPTIMISM = 0.5  # standard deviations
+
+
+class PB2(PopulationScheduler):
+    """PBT in which a Gaussian process picks each copy's values, from what has paid in recent rounds.
+
+    `hyperparam_bounds` has `[lower, upper]` or a domain for each key to change. Positive bounds that are a
+    factor of 100 or more apart are searched on a log scale.
+    """
+
+    def __init__(
+        self,
+        time_attr: str = "training_iteration",
+        metric: str | None = None,
+        mode: str | None = None,
+        perturbation_interval: float = 5,
+        hyperparam_bounds: Mapping[str, Any] | None = None,
+        quantile_fraction: float = 0.25,
+        log_config: bool = True,
+        require_attrs: bool = True,
+        synch: bool = False,
+        custom_explore_fn: Callable[[Config], Config] | None = None,
+        burn_in_period: float = 0,
+    ) -> None:
+        super().__init__(
+            time_attr, metric, mode, perturbation_interval, burn_in_period, quantile_fraction, custom_explore_fn, synch
+        )
+        if not isinstance(hyperparam_bounds or {}, Mapping):
+            raise InputError(f"must be a dict, got {brief(hyperparam_bounds)}.", ("hyperparam_bounds",))
+        self._bounds = _as_domains(hyperparam_bounds or {}, ("hyperparam_bounds",))
+
+    def extend_space(self, config: Config) -> Config:
+        self._domains = dict(_leaves(self._bounds or config, ()))
+        if not self._domains:
+            raise InputError("PB2 has nothing to change. Give hyperparam_bounds, or put domains in config.")
+        return with_missing_keys(config, self._bounds)
+
+    def explore(self, config: Config, donor: Member, round_: int, rng: Generator) -> Config:
+        units = rng.random((_CANDIDATES, len(self._domains)))
+        laps = self._recent_laps(round_)
+        if laps:
+            with single_threaded():
+                units = units[[np.argmin(self._optimistic_losses(units, laps, donor, round_))]]
+        for (path, domain), unit in zip(self._domains.items(), units[0].tolist(), strict=True):
+            if (holder := _holder_of(config, path)) is not None:
+                holder[path[-1]] = domain.from_unit(unit)
+        return config
+
+    def _recent_laps(self, round_: int) -> dict[int, list[Lap]]:
+        laps: dict[int, list[Lap]] = defaultdict(list)
+        rounds = range(round_, max(round_ - _MAX_LAPS, 0), -1)
+        found = ((r, m.laps[r]) for r in rounds for m in self.alive.values() if r in m.laps)
+        for lap_round, lap in itertools.islice(found, _MAX_LAPS):
+            laps[lap_round].append(lap)
+        return {lap_round: group for lap_round, group in laps.items() if len(group) > 1}
+
+    def _optimistic_losses(self, units: Array, laps: dict[int, list[Lap]], donor: Member, round_: int) -> Array:
+        """The inputs are the round, how good the weights were at its start, and the hyperparameters."""
+        from tuner.search.gaussian_process import GaussianProcess
+
+        first, rows, targets = min(laps), [], []
+        for lap_round, group in laps.items():
+            starts = np.array([lap.start or 0 for lap in group])
+            ends = np.array([lap.score for lap in group])
+            with np.errstate(invalid="ignore", over="ignore"):
+                change = np.nan_to_num(ends - starts, nan=WORST, posinf=WORST, neginf=-WORST)
+            # Ranks, because gains shrink by orders of magnitude as training goes on.
+            targets += (_ranks(change) + _ranks(ends)).tolist()
+            age = (lap_round - first) / (round_ + 1 - first)
+            rows += [
+                [age, start, *self._units_of(lap.config)] for start, lap in zip(_ranks(starts), group, strict=True)
+            ]
+        x, y = np.array(rows), np.array(targets)
+        y = (y - y.mean()) / (y.std() or 1)
+        model = GaussianProcess(np.array([True, True, *(domain.ordered for domain in self._domains.values())]))
+        model.fit(x, y)
+        # The other copies of this round are about to try their values, so there is less to learn there.
+        copies = [
+            m.standing.config for m in self.alive.values() if m.standing.has_copied and m.standing.round == round_
+        ]
+        if copies:
+            planned = np.array([[1, 0, *self._units_of(config)] for config in copies])
+            model.condition(np.concatenate([x, planned]), np.concatenate([y, model.predict(planned)[0]]))
+        for column, domain in enumerate(self._domains.values()):
+            if isinstance(domain, Choice):
+                units[:, column] = (np.floor(units[:, column] * domain.size) + 0.5) / domain.size
+        mean, sd = model.predict(np.column_stack([np.ones(len(units)), np.zeros(len(units)), units]))
+        return mean - _OPTIMISM * sd
+
+    def _units_of(self, config: Config) -> Iterator[float]:
+        for path, domain in self._domains.items():
+            holder = _holder_of(config, path)
+            try:
+                yield np.nan if holder is None else domain.to_unit(holder[path[-1]])
+            except (TypeError, ValueError, StopIteration):  # a starting value from outside the bounds
+                yield np.nan
+
+
+def _ranks(values: Array) -> Array:
+    """From 0 for the lowest to 1 for the highest; ties share a rank."""
+    return ((values[:, None] > values).sum(axis=1) + ((values[:, None] == values).sum(axis=1) - 1) / 2) / (
+        len(values) - 1
+    )
+
+
+def _holder_of(config: Any, path: Path) -> Config | None:
+    for key in path[:-1]:
+        config = config.get(key) if isinstance(config, dict) else None
+    return config if isinstance(config, dict) and path[-1] in config else None
+
+
+def _leaves(domains: Config, path: Path) -> Iterator[tuple[Path, Searchable]]:
+    for key, value in domains.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, (*path, key))
+        elif isinstance(value, Searchable):
+            yield (*path, key), value
+
+
+def _as_domains(bounds: Any, path: Path) -> Any:
+    if isinstance(bounds, Mapping):
+        return {key: _as_domains(item, (*path, key)) for key, item in bounds.items()}
+    if isinstance(bounds, Searchable):
+        return bounds
+    if not isinstance(bounds, list | tuple) or len(bounds) != 2:
+        raise InputError(f"must be [lower, upper] or a domain, got {brief(bounds)}.", path)
+    try:
+        domain = uniform(*bounds)
+    except InputError as error:
+        raise error.under(*path) from None
+    return loguniform(*bounds) if 0 < 100 * domain.lower <= domain.upper else domain

@@ -1,0 +1,131 @@
+"""Population Based Training."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tuner.errors import InputError, Path, brief
+from tuner.model.plugin import at_least
+from tuner.schedulers.population import Config, Member, PopulationScheduler, with_missing_keys
+from tuner.space.constructors import ordinal, sample_from
+from tuner.space.domains import Choice, Computed, Continuous, Domain, Searchable, Stepped, is_number, same
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+
+class PopulationBasedTraining(PopulationScheduler):
+    """After each round the worst trials copy the checkpoint and config of the best, and perturb the config.
+
+    `hyperparam_mutations` mirrors the config, with a domain, a list or a function for each key to change.
+    """
+
+    def __init__(
+        self,
+        time_attr: str = "training_iteration",
+        metric: str | None = None,
+        mode: str | None = None,
+        perturbation_interval: float = 5,
+        burn_in_period: float = 0,
+        hyperparam_mutations: Mapping[str, Any] | None = None,
+        quantile_fraction: float = 0.25,
+        resample_probability: float = 0.25,
+        perturbation_factors: Sequence[float] = (1.2, 0.8),
+        custom_explore_fn: Callable[[Config], Config] | None = None,
+        log_config: bool = True,
+        require_attrs: bool = True,
+        synch: bool = False,
+    ) -> None:
+        super().__init__(
+            time_attr, metric, mode, perturbation_interval, burn_in_period, quantile_fraction, custom_explore_fn, synch
+        )
+        if not isinstance(hyperparam_mutations or {}, Mapping):
+            raise InputError(f"must be a dict, got {brief(hyperparam_mutations)}.", ("hyperparam_mutations",))
+        self._mutations = _as_domains(hyperparam_mutations or {}, ("hyperparam_mutations",))
+        self.resample_probability = at_least("resample_probability", resample_probability, 0, at_most=1)
+        if not isinstance(perturbation_factors, Sequence) or not perturbation_factors:
+            raise InputError(f"must be like (1.2, 0.8), got {brief(perturbation_factors)}.", ("perturbation_factors",))
+        self.perturbation_factors = [at_least("perturbation_factors", factor, 1e-9) for factor in perturbation_factors]
+
+    def extend_space(self, config: Config) -> Config:
+        if not self._mutations and self.custom_explore_fn is None:
+            self._mutations = _domains_in(config)
+            if not self._mutations:
+                raise InputError("PBT has nothing to change. Give hyperparam_mutations, or put domains in config.")
+        return with_missing_keys(config, self._mutations)
+
+    def explore(self, config: Config, donor: Member, round_: int, rng: Generator) -> Config:
+        self._mutate(config, self._mutations, (), rng)
+        return config
+
+    def _mutate(self, config: Any, mutations: Config, path: Path, rng: Generator) -> None:
+        for key, mutation in mutations.items():
+            if not isinstance(config, dict) or key not in config:  # switched off by a choice
+                continue
+            if isinstance(mutation, dict):
+                self._mutate(config[key], mutation, (*path, key), rng)
+            elif rng.random() < self.resample_probability:
+                config[key] = mutation  # a domain left in the config is sampled afterwards
+            else:
+                config[key] = self._perturbed(config[key], mutation, (*path, key), rng)
+
+    def _perturbed(self, value: Any, domain: Domain, path: Path, rng: Generator) -> Any:
+        if isinstance(domain, Choice):
+            index = next((i for i, option in enumerate(domain.options) if _matches(option, value)), None)
+            if index is None:
+                return domain
+            if not domain.ordered and not all(map(is_number, domain.options)):
+                return domain.options[index]  # it has no neighbours, so only resampling changes it
+            options = domain.options if domain.ordered else sorted(domain.options)
+            index = index if domain.ordered else options.index(value)
+            return options[min(max(index + (1 if rng.random() < 0.5 else -1), 0), len(options) - 1)]
+        if not is_number(value):
+            return domain
+        if isinstance(domain, Computed):  # a function has no bounds, but the key's domain in the space may
+            domain = next((each.domain for each in self.space.dimensions if each.path == path), domain)
+        target = value * self.perturbation_factors[rng.integers(len(self.perturbation_factors))]
+        return _fitted(target, value, domain)
+
+
+def _fitted(target: float, value: float, domain: Domain) -> Any:
+    """The domain's value nearest to `target`. Rounding must not undo the perturbation."""
+    direction = (target > value) - (target < value)
+    if isinstance(domain, Stepped):
+        nearest, current = (round(number / domain.q) - domain.first for number in (target, value))
+        index = nearest + direction * (nearest == current)
+        return domain.value_at(min(max(index, 0), domain.size - 1))
+    if isinstance(domain, Continuous):
+        return min(max(float(target), domain.lower), domain.upper)
+    if isinstance(domain, Searchable) and not isinstance(domain, Choice):
+        return domain.from_unit(domain.to_unit(target))
+    if isinstance(value, int):
+        return round(target) if round(target) != value else (value + direction or value)
+    return target
+
+
+def _matches(option: Any, value: Any) -> bool:
+    return option == value if is_number(option) and is_number(value) else same(option, value)
+
+
+def _as_domains(mutation: Any, path: Path) -> Any:
+    if isinstance(mutation, Mapping):
+        return {key: _as_domains(item, (*path, key)) for key, item in mutation.items()}
+    if isinstance(mutation, Searchable | Computed):
+        return mutation
+    if isinstance(mutation, list | tuple | range) and mutation:
+        return ordinal(mutation)
+    if callable(mutation):
+        return sample_from(mutation)
+    raise InputError(
+        f"must be a domain, a list of options, a function or a dict of these, got {brief(mutation)}.", path
+    )
+
+
+def _domains_in(config: Config) -> Config:
+    found = {key: _domains_in(value) if isinstance(value, dict) else value for key, value in config.items()}
+    return {
+        key: value
+        for key, value in found.items()
+        if isinstance(value, Searchable) or (isinstance(value, dict) and value)
+    }

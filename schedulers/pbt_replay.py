@@ -1,0 +1,65 @@
+"""Trains again on the hyperparameter schedule that PBT found."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tuner.errors import InputError, brief
+from tuner.model.decision import CONTINUE, Action, Decision
+from tuner.model.events import TrialEvent, TrialExploited, TrialReported, TrialRewound
+from tuner.model.trial import Trial
+from tuner.schedulers.base import PausedTrials, TrialScheduler
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+
+class PopulationBasedTrainingReplay(TrialScheduler):
+    """`schedule` is what `Analysis.schedule()` gives: pairs of iterations done, and the config from then on.
+
+    Each change restarts the trial from its own checkpoint. The schedule's keys replace those of `config`.
+    """
+
+    is_population = needs_checkpoints = True
+
+    def __init__(self, schedule: Sequence[tuple[int, Mapping[str, Any]]]) -> None:
+        super().__init__()
+        try:
+            self._steps = sorted(((int(start), dict(config)) for start, config in schedule), key=lambda step: step[0])
+        except (TypeError, ValueError):
+            self._steps = []
+        if not self._steps or self._steps[0][0] != 0:
+            raise InputError(
+                f"must be pairs of (iteration, config) that start at 0, got {brief(schedule)}. "
+                "Use tuner.load(path).schedule().",
+                ("schedule",),
+            )
+        self._changed_at: dict[int, list[int]] = defaultdict(list)  # by trial
+
+    def extend_space(self, config: dict[str, Any]) -> dict[str, Any]:
+        return {**config, **self._steps[0][1]}
+
+    def decide(self, trial: Trial, result: TrialReported, rng: Generator) -> Decision:
+        is_due = self._due_config(trial.number, result.iteration) is not None
+        return Decision(Action.PAUSE, "its schedule changes the config here") if is_due else CONTINUE
+
+    def next_trial(self, paused: PausedTrials, rng: Generator) -> Trial | tuple[Trial, Decision]:
+        trial = next(iter(paused))
+        if (config := self._due_config(trial.number, trial.iteration)) is None:
+            return trial
+        return trial, Decision(
+            Action.EXPLOIT, "its schedule changes the config", trial.number, {**trial.config, **config}
+        )
+
+    def observe(self, event: TrialEvent) -> None:
+        changes = self._changed_at[event.trial]
+        if type(event) is TrialExploited:
+            changes.append(int(event.donated.rpartition("_")[2]))
+        elif type(event) is TrialRewound:
+            changes[:] = [iteration for iteration in changes if iteration <= event.iteration]
+
+    def _due_config(self, trial: int, iteration: int) -> dict[str, Any] | None:
+        start, config = next(step for step in reversed(self._steps) if step[0] <= iteration)
+        return config if start > max(self._changed_at.get(trial) or [0]) else None

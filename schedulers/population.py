@@ -1,0 +1,243 @@
+"""What PBT and PB2 share: rounds, fair turns, and who copies whom."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tuner.errors import InputError, TunerError, brief
+from tuner.model.decision import CONTINUE, Action, Decision
+from tuner.model.events import (
+    TrialCreated,
+    TrialEnded,
+    TrialEvent,
+    TrialExploited,
+    TrialReported,
+    TrialRewound,
+    TrialStarted,
+)
+from tuner.model.objective import WORST
+from tuner.model.plugin import at_least, flag
+from tuner.model.seeds import keyed_rng
+from tuner.model.trial import Trial
+from tuner.schedulers.base import PausedTrials, TimedScheduler
+from tuner.space.computed import global_generators_seeded, resolve_computed
+from tuner.space.space import Space
+from tuner.space.values import copy_config, to_json
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+Config = dict[str, Any]
+
+
+class Lap(NamedTuple):
+    """One round of one trial: the config that it trained with, and its score before and after."""
+
+    iteration: int
+    config: Config
+    start: float | None
+    score: float
+
+
+class Standing(NamedTuple):
+    config: Config
+    round: int = 0  # the last that it has completed
+    score: float | None = None  # of its weights after that round, so its donor's if it has copied one
+    saved_at: float | None = None  # the time of its own latest checkpoint; None once it has copied
+    has_copied: bool = False  # in this round
+
+
+@dataclass
+class Member:
+    standing: Standing
+    is_waiting: bool = True
+    laps: dict[int, Lap] = field(default_factory=dict)  # by round
+    at_checkpoint: dict[str | None, Standing] = field(default_factory=dict)  # for rewinds
+
+
+class PopulationScheduler(TimedScheduler):
+    """A round ends at each multiple of `perturbation_interval`. Subclasses say how a copy's config changes.
+
+    A trial that others are waiting on pauses at the end of its round, and is judged only when its turn
+    comes again. By then the others have finished that round too, so like is compared with like.
+    """
+
+    is_population = needs_checkpoints = True
+
+    def __init__(
+        self,
+        time_attr: str,
+        metric: str | None,
+        mode: str | None,
+        perturbation_interval: float,
+        burn_in_period: float,
+        quantile_fraction: float,
+        custom_explore_fn: Callable[[Config], Config] | None,
+        synch: bool,
+    ) -> None:
+        super().__init__(time_attr, metric, mode)
+        self.perturbation_interval = at_least("perturbation_interval", perturbation_interval, 1e-6)
+        self.burn_in_period = at_least("burn_in_period", burn_in_period, 0)
+        self.quantile_fraction = at_least("quantile_fraction", quantile_fraction, 0, at_most=0.5)
+        if custom_explore_fn is not None and not callable(custom_explore_fn):
+            raise InputError(
+                f"must be a function of the config, got {brief(custom_explore_fn)}.", ("custom_explore_fn",)
+            )
+        self.custom_explore_fn, self.synch = custom_explore_fn, flag("synch", synch)
+
+    def explore(self, config: Config, donor: Member, round_: int, rng: Generator) -> Config:
+        """The config for a copy of `donor`. `config` is a copy of the donor's, and may be changed in place."""
+        raise NotImplementedError
+
+    def setup(self, space: Space, seed: int) -> None:
+        if self.synch and self.budget is None:
+            raise InputError("synch=True waits for the whole population. Give its size as num_samples.")
+        self.space, self._seed = space, seed
+        self.members: dict[int, Member] = {}
+        self.alive: dict[int, Member] = {}
+        self._exploits = 0
+
+    def decide(self, trial: Trial, result: TrialReported, rng: Generator) -> Decision:
+        round_ = self._round_ended_by(result)
+        if round_ is None or result.score is None:
+            return CONTINUE
+        has_unborn = self.budget is not None and len(self.members) < self.budget
+        if self.synch or has_unborn or any(member.is_waiting for member in self.alive.values()):
+            return Decision(Action.PAUSE, f"it finished round {round_}, and waits for its next turn")
+        scores = {**self._scores_at(round_), trial.number: result.score}
+        return self._exploit(trial, round_, scores, self._quantiles(scores)) or Decision(Action.CONTINUE, save=True)
+
+    def next_trial(self, paused: PausedTrials, rng: Generator) -> Trial | tuple[Trial, Decision] | None:
+        if paused.can_create and self.budget is not None:
+            return None
+        rounds = {trial.number: self.members[trial.number].standing.round for trial in paused}
+        round_ = min(rounds.values())
+        if self.synch and any(member.standing.round < round_ for member in self.alive.values()):
+            return None
+        due = [trial for trial in paused if rounds[trial.number] == round_]
+        scores = self._scores_at(round_)
+        quantiles = self._quantiles(scores)
+        # All copies are made before any donor trains on.
+        for trial in due:
+            if not self.members[trial.number].standing.has_copied and (
+                decision := self._exploit(trial, round_, scores, quantiles)
+            ):
+                return trial, decision
+        return due[0]
+
+    def observe(self, event: TrialEvent) -> None:
+        if type(event) is TrialCreated:
+            standing = Standing(event.config)
+            self.members[event.trial] = self.alive[event.trial] = Member(standing, at_checkpoint={None: standing})
+        member = self.members[event.trial]
+        if type(event) is TrialStarted:
+            member.is_waiting = False
+        elif type(event) is TrialReported:
+            self._on_result(member, event)
+        elif type(event) is TrialExploited:
+            donor = self.members[event.decision.donor or 0].standing
+            config = event.decision.config or member.standing.config
+            member.standing = Standing(config, member.standing.round, donor.score, has_copied=True)
+            member.at_checkpoint[event.donated], member.is_waiting = member.standing, True
+            self._exploits += 1
+        elif type(event) is TrialRewound:
+            member.standing, member.is_waiting = member.at_checkpoint[event.checkpoint], True
+            member.laps = {round_: lap for round_, lap in member.laps.items() if lap.iteration <= event.iteration}
+            self.alive[event.trial] = member
+        elif type(event) is TrialEnded:
+            del self.alive[event.trial]
+
+    def why_idle(self) -> str | None:
+        members = self.members.values()
+        if self._exploits:
+            return None
+        if len(members) < 2:
+            return "a population needs at least 2 trials. Raise num_samples"
+        if all(len(member.at_checkpoint) == 1 for member in members) and any(m.standing.score for m in members):
+            return "no trial had a checkpoint to copy"
+        if sum(bool(member.laps) for member in members) < 2:
+            first = max(self.perturbation_interval, self.burn_in_period)
+            return (
+                f"the trials did not get past {self.time_attr} {first:g}, with the metric and a checkpoint. "
+                "Lower perturbation_interval or burn_in_period, or train for longer"
+            )
+        return "no trial in the lowest quantile was worse than one in the highest that had a checkpoint"
+
+    def _on_result(self, member: Member, result: TrialReported) -> None:
+        action = result.decision.action if result.decision else Action.CONTINUE
+        standing, round_ = member.standing, self._round_ended_by(result)
+        if round_ is not None and result.score is not None and (result.pauses or action is not Action.PAUSE):
+            member.laps[round_] = Lap(result.iteration, standing.config, standing.score, result.score)
+            standing = standing._replace(round=round_, score=result.score, has_copied=False)
+        if result.checkpoint:
+            standing = member.at_checkpoint[result.checkpoint] = standing._replace(saved_at=self.time_of(result) or 0)
+        member.standing, member.is_waiting = standing, result.pauses
+
+    def _round_ended_by(self, result: TrialReported) -> int | None:
+        time = self.time_of(result)
+        if time is None or time < self.burn_in_period:
+            return None
+        round_ = int(time / self.perturbation_interval + 1e-9)
+        return round_ if round_ > self.members[result.trial].standing.round else None
+
+    def _scores_at(self, round_: int) -> dict[int, float]:
+        """Each trial's score in that round, or its latest if it has none there."""
+        scores = {n: m.laps[round_].score if round_ in m.laps else m.standing.score for n, m in self.alive.items()}
+        return {number: score for number, score in scores.items() if score is not None}
+
+    def _quantiles(self, scores: dict[int, float]) -> tuple[Sequence[int], Sequence[int]]:
+        ranked = sorted(scores, key=lambda number: (scores[number], number))
+        size = min(math.ceil(len(ranked) * self.quantile_fraction), len(ranked) // 2)
+        return ranked[:size], ranked[len(ranked) - size :]
+
+    def _exploit(
+        self, trial: Trial, round_: int, scores: dict[int, float], quantiles: tuple[Sequence[int], Sequence[int]]
+    ) -> Decision | None:
+        best, worst = quantiles
+        score = scores.get(trial.number)
+        if score is None or (trial.number not in worst and score != WORST):
+            return None
+        saved_at = {
+            n: time for n in best if scores[n] < score and (time := self.members[n].standing.saved_at) is not None
+        }
+        if not saved_at:
+            return None
+        rng = keyed_rng(self._seed, trial.number, round_, "exploit")
+        level = [n for n, time in saved_at.items() if time <= round_ * self.perturbation_interval] or list(saved_at)
+        donor = level[rng.integers(len(level))]
+        show, name = self.objective.show, self.objective.metrics[0]
+        reason = (
+            f"{name} {show(score)} in round {round_} was among the worst of {len(scores)}, "
+            f"so it copied trial {donor}, with {show(scores[donor])}"
+        )
+        return Decision(Action.EXPLOIT, reason, donor, self._new_config(trial, self.members[donor], round_, rng))
+
+    def _new_config(self, trial: Trial, donor: Member, round_: int, rng: Generator) -> Config:
+        objects = trial._home.objects
+        config = self.explore(copy_config(donor.standing.config, objects), donor, round_, rng)
+        config = resolve_computed(config, rng, objects)
+        if self.custom_explore_fn is None:
+            return config
+        try:
+            with global_generators_seeded(rng):
+                config = self.custom_explore_fn(config)
+            if not isinstance(config, dict):
+                raise TypeError(f"it returned {brief(config)}, not the config")
+            config = resolve_computed(config, rng, objects)
+            to_json(config, objects)
+        except Exception as error:
+            raise TunerError(f"custom_explore_fn failed ({error!r}). Fix it, then resume.") from error
+        return config
+
+
+def with_missing_keys(config: Any, domains: Any) -> Any:
+    """The config, with a domain added for each key that it lacks."""
+    if not isinstance(config, dict) or not isinstance(domains, dict):
+        return config
+    return {
+        key: with_missing_keys(config[key], domains.get(key)) if key in config else domains[key]
+        for key in {**config, **domains}
+    }
