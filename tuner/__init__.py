@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tuner.analysis import Analysis as ExperimentAnalysis
     from tuner.engine.ask_tell import Study
     from tuner.errors import TunerError
+    from tuner.execution.command.command import Command
     from tuner.execution.session import get_checkpoint, get_context, report
     from tuner.execution.trainable import Trainable, with_parameters, with_resources
     from tuner.launch import run
@@ -41,6 +42,7 @@ _HOMES = {
     "analysis": "Analysis load",
     "engine.ask_tell": "Study",
     "errors": "TunerError",
+    "execution.command.command": "Command",
     "execution.session": "get_checkpoint get_context report",
     "execution.trainable": "Trainable with_parameters with_resources",
     "launch": "run",
@@ -55,7 +57,7 @@ _ALIASES = {"ExperimentAnalysis": "Analysis"}
 _SUBPACKAGES = ("schedulers", "search")
 
 __all__ = [
-    "Analysis", "Callback", "Checkpoint", "ExperimentAnalysis", "Stopper", "Study", "Trainable", "Trial",
+    "Analysis", "Callback", "Checkpoint", "Command", "ExperimentAnalysis", "Stopper", "Study", "Trainable", "Trial",
     "TunerError", "__version__", "choice", "get_checkpoint", "get_context", "grid_search", "load",
     "lograndint", "loguniform", "ordinal", "qlograndint", "qloguniform", "qrandint", "qrandn", "quniform",
     "randint", "randn", "report", "run", "sample_from", "schedulers", "search", "uniform",

@@ -12,7 +12,8 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from typing import Any, NamedTuple, ParamSpec
 
-from tuner.analysis import Analysis
+from tuner.analysis import Analysis, summary
+from tuner.analysis.text import printable
 from tuner.engine.experiment import Experiment
 from tuner.engine.opening import Opening
 from tuner.engine.recording import NeedsScriptError, recorded_settings
@@ -28,10 +29,9 @@ from tuner.model.events import RunFinished, RunStarted
 from tuner.model.executor import Executor
 from tuner.model.resources import Resources
 from tuner.model.trial import Status
-from tuner.progress import summary
 from tuner.progress.display import PlainDisplay
 from tuner.progress.gauge import Gauge
-from tuner.progress.text import printable
+from tuner.progress.notebook import NotebookDisplay, is_notebook
 from tuner.storage.folder import holds_experiment, local_path
 from tuner.storage.journal import MemoryJournal
 
@@ -158,7 +158,7 @@ def _checked_executor(study: StudyCore, launch_dir: str) -> Callable[[], Executo
     trainable = experiment.trainable
     if trainable is None:
         raise InputError(
-            "is missing. Give the function or class to tune. (A Study's folder is resumed by tuner.Study.)",
+            "is missing. Give the function or class to tune, or a command. (tuner.Study resumes a Study's folder.)",
             ("trainable",),
         )
     name = os.path.basename(study.folder)
@@ -205,6 +205,8 @@ def _display_for(study: StudyCore, executor: Executor) -> PlainDisplay:
     settings = study.experiment.settings
     budget = settings.time_budget_s if isinstance(settings.time_budget_s, float) else None
     gauge = Gauge(study.state, study.experiment.max_trials, budget)
+    if settings.verbose and not settings.progress_reporter and is_notebook():
+        return NotebookDisplay(study.state, gauge, settings.verbose)
     is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
     # The inline executor leaves the terminal to the debugger.
     if is_terminal and settings.verbose and executor.is_concurrent and not settings.progress_reporter:

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 from tuner.analysis import tables
 from tuner.analysis.best import SCOPES, Best, Standing, best_from, ranked, scores_of, standing_of
 from tuner.analysis.lineage import Stint, ancestries
+from tuner.analysis.parameters import Parameter, Survey, parameters_of
+from tuner.analysis.plots import Plots
 from tuner.errors import InputError, TunerError, brief, closest, did_you_mean
 from tuner.model.checkpoint import Checkpoint
 from tuner.model.history import Row, surviving_rows
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Analysis:
+class Analysis(Plots):
     """An experiment as it stood when this was made. It remembers the metric and mode."""
 
     def __init__(self, experiment_path: str | os.PathLike[str]) -> None:
@@ -150,15 +152,19 @@ class Analysis:
         """The configs that those weights were trained with, each with the iterations done when it took over."""
         return [(stint.start, stint.config) for stint in self.ancestry(trial)]
 
+    def importance(self, metric: str | None = None) -> dict[str, float]:
+        """Each parameter's share of the variation in the metric among these trials, largest first."""
+        from tuner.analysis.importance import importance
+
+        return importance(self._survey(metric))
+
     def dataframe(self, metric: str | None = None, mode: str | None = None) -> pd.DataFrame:
         """A row for each trial: the last value of each metric, or its best result if a metric is given."""
+        results = None
         if metric or mode:
             standings = self._standings(self._objective_for(metric, mode), "all")
             results = {each.trial.number: best_from(each).metrics for each in standings if each}
-        else:
-            results = tables.latest_values(self._rows, self._state.trials)
-        rows = [tables.trial_row(trial, results.get(trial.number, {})) for trial in self._state.trials]
-        return tables.frame_of(rows, ("trial_id", "status", "stop_reason"))
+        return tables.frame_of(tables.trial_rows(self._rows, self._state.trials, results), tables.TRIAL_COLUMNS)
 
     @property
     def results_df(self) -> pd.DataFrame:
@@ -167,7 +173,7 @@ class Analysis:
 
     def history(self) -> pd.DataFrame:
         """A row for each result, in the order they came, with the config that it was trained with."""
-        return tables.frame_of(tables.result_rows(self._rows, self._state.trials), ("trial_id", "training_iteration"))
+        return tables.frame_of(tables.result_rows(self._rows, self._state.trials), tables.RESULT_COLUMNS)
 
     @cached_property
     def trial_dataframes(self) -> dict[str, pd.DataFrame]:
@@ -193,6 +199,19 @@ class Analysis:
     @property
     def _best_last(self) -> Best:
         return best_from(self._last_winner)
+
+    @cached_property
+    def _parameters(self) -> list[Parameter]:
+        return parameters_of(self._record, self._state.trials)
+
+    def _survey(self, metric: str | None = None, mode: str | None = None) -> Survey:
+        """Plots and importance take the first of several objectives, and lower as better where there is no mode."""
+        metric = metric or next(iter(self._record.metric), None)
+        objective = self._objective_for(metric, mode or (None if metric in self._record.metric else "min"))
+        standings = ranked(self._standings(objective, "last"), 1)
+        if not standings:
+            raise TunerError(self._why_no_best(objective))
+        return Survey(objective, standings, self._parameters)
 
     def _winner(self, objective: Objective, scope: str) -> Standing:
         if standings := self._ranked(objective, scope):
@@ -254,6 +273,11 @@ class Analysis:
         return f"No trial reported a number for the metric {name}. The names seen are: {', '.join(seen)}." + (
             f" Did you mean {guess!r}?" if guess else ""
         )
+
+    def _repr_html_(self) -> str:
+        from tuner.analysis.notebook import summary_html
+
+        return summary_html(self)
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{n} {status}" for status in Status if (n := self._state.count(status)))

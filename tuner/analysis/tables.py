@@ -14,9 +14,17 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Flat = dict[str, Any]
+TRIAL_COLUMNS = ("trial_id", "status", "stop_reason")
+RESULT_COLUMNS = ("trial_id", "training_iteration")
 
 
-def latest_values(rows: Iterable[Row], trials: Sequence[Trial]) -> dict[int, Flat]:
+def trial_rows(rows: Iterable[Row], trials: Sequence[Trial], results: dict[int, Flat] | None = None) -> list[Flat]:
+    """With the given result for each trial, or else its latest values."""
+    results = _latest_values(rows, trials) if results is None else results
+    return [_trial_row(trial, results.get(trial.number, {})) for trial in trials]
+
+
+def _latest_values(rows: Iterable[Row], trials: Sequence[Trial]) -> dict[int, Flat]:
     """Each trial's last result, with its gaps filled from the results before it."""
     earlier: dict[int, Flat] = defaultdict(dict)
     for result, _ in rows:
@@ -27,7 +35,7 @@ def latest_values(rows: Iterable[Row], trials: Sequence[Trial]) -> dict[int, Fla
     return latest
 
 
-def trial_row(trial: Trial, result: dict[str, Any]) -> Flat:
+def _trial_row(trial: Trial, result: dict[str, Any]) -> Flat:
     reason = trial.stop_reason and str(trial.stop_reason)
     own = {"trial_id": trial.trial_id, "status": str(trial.status), "stop_reason": reason}
     metrics = flatten(result)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -16,7 +17,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except TunerError as error:
-            from tuner.progress.text import printable
+            from tuner.analysis.text import printable
             from tuner.storage.disk import CannotWriteError
 
             click.echo(printable(str(error)), err=True)
@@ -94,6 +95,67 @@ def best(directory: str, as_json: bool, metric: str | None, mode: str | None) ->
     from tuner.cli import reading
 
     reading.show_best(directory, as_json, metric, mode)
+
+
+@main.command()
+@_directory
+@click.argument("trial", required=False)
+def explain(directory: str, trial: str | None) -> None:
+    """Say why each trial stopped, and what looks wrong."""
+    from tuner.cli import explaining
+
+    explaining.explain(directory, trial)
+
+
+@main.command()
+@_directory
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["csv", "jsonl"], case_sensitive=False),
+    help="[default: csv, or by the name of the output]",
+)
+@click.option("--history", is_flag=True, help="A row for each result, instead of for each trial.")
+@click.option("-o", "--output", metavar="FILE", help="[default: standard output]")
+def export(directory: str, form: str | None, history: bool, output: str | None) -> None:
+    """Write the trials, or all their results, as a table."""
+    from tuner.cli import exporting
+
+    exporting.export(directory, form, history, output)
+
+
+@main.command()
+@_directory
+@click.option("-o", "--output", metavar="FILE", default="report.html", show_default=True)
+def report(directory: str, output: str) -> None:
+    """Write one offline HTML page, with plots and a table of trials."""
+    from tuner.cli import exporting
+
+    exporting.write_report(directory, output)
+
+
+@main.command()
+@_directory
+@click.option("--port", type=click.IntRange(0, 65535), help="[default: 8070, or else any that is free]")
+def dashboard(directory: str, port: int | None) -> None:
+    """Serve the report live and read-only, on loopback."""
+    from tuner.analysis.page.server import Dashboard
+
+    with Dashboard(directory, port) as server:
+        click.echo(server.url)
+        click.echo("Open that address in a browser. Ctrl-C ends the dashboard, and not the experiment.", err=True)
+        with suppress(KeyboardInterrupt):
+            server.serve_forever()
+
+
+@main.command()
+def schema() -> None:
+    """Print the JSON Schema of an experiment file, for editors."""
+    import json
+
+    from tuner.cli.json_schema import experiment_schema
+
+    click.echo(json.dumps(experiment_schema(), indent=2))
 
 
 @main.command()

@@ -1,55 +1,67 @@
-"""An experiment's YAML file as keywords for `run()`, with errors that give the file and the line."""
+"""The experiments of a YAML file as keywords for `run()`, with errors that give the file and the line."""
 
 from __future__ import annotations
 
 import copy
 import os
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from tuner.cli import yaml_reader
-from tuner.cli.yaml_reader import YamlError
+from tuner.analysis.text import printable
+from tuner.cli import ray_form, yaml_reader
+from tuner.cli.yaml_reader import Node, YamlError
 from tuner.cli.yaml_space import with_domains
 from tuner.engine.checks import within
 from tuner.engine.settings import check_names
 from tuner.errors import InputError, Path, brief, closest, dotted
 from tuner.execution.code import anchored
-from tuner.progress.text import printable
+from tuner.execution.command.command import split
 
 _CODE_SETTINGS = ("trainable", "stop", "constraint")
 _PLUGIN_SETTINGS = ("search_alg", "scheduler", "callbacks")
 
 
-class ExperimentFile:
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self._from_flags: list[Path] = []
-        try:
-            with open(path, "rb") as file:
-                data = file.read(yaml_reader.MAX_BYTES + 1)
-        except OSError as error:
-            fix = (
-                "To go on with an experiment's folder, use `tuner resume`."
-                if os.path.isdir(path)
-                else "Check the path."
-            )
-            raise InputError(f"{path}: {error.strerror}. {fix}") from None
+def experiments_in(path: str) -> list[WrittenExperiment]:
+    try:
+        with open(path, "rb") as file:
+            root = yaml_reader.parse(yaml_reader.decode(file.read(yaml_reader.MAX_BYTES + 1)))
+    except OSError as error:
+        fix = "To go on with an experiment's folder, use `tuner resume`." if os.path.isdir(path) else "Check the path."
+        raise InputError(f"{path}: {error.strerror}. {fix}") from None
+    except YamlError as error:
+        raise InputError(f"{path}:{error.line}: {error}") from None
+    if not isinstance(root.value, dict):
+        found = "is empty" if root.value is None else f"holds {brief(root.value)}"
+        raise InputError(f"{path}:{root.line}: the file {found}. Write settings, as in `trainable: train.py:train`.")
+    root = _without_anchor_holders(root)
+    if not ray_form.names_experiments(root.value):
+        return [WrittenExperiment(path, root, None)]
+    return [WrittenExperiment(path, _without_anchor_holders(node), key) for key, node in root.children.items()]
+
+
+def _without_anchor_holders(node: Node) -> Node:
+    if not isinstance(node.value, dict):
+        return node
+    children = {key: each for key, each in node.children.items() if not str(key).startswith(("x-", "_", ".", "$"))}
+    return Node.of_mapping(children, node.line)
+
+
+class WrittenExperiment:
+    def __init__(self, path: str, node: Node, name: Any) -> None:
+        self.path, self.name = path, None if name is None else str(name)
+        self._node, self._from_flags = node, list[Path]()
         with self.errors_located():
-            self._root = yaml_reader.parse(yaml_reader.decode(data))
-        if not isinstance(self._root.value, dict):
-            found = "is empty" if self._root.value is None else f"holds {brief(self._root.value)}"
-            raise InputError(
-                f"{path}:{self._root.line}: the file {found}. Write settings, as in `trainable: train.py:train`."
-            )
+            if not isinstance(node.value, dict):
+                raise InputError("is beside named experiments, but is not one. Indent it under each.", (name,))
+            self._node = ray_form.modernised(node)
 
     def settings(self, overrides: Sequence[str], flags: Mapping[str, Any]) -> dict[str, Any]:
-        data = dict(self._root.value)
+        data = {**({"name": self.name} if self.name else {}), **self._node.value}
         self._from_flags = [*apply_overrides(data, overrides), *((name,) for name in flags)]
-        # Keys like these only hold anchors for the rest of the file.
-        data = {key: value for key, value in data.items() if not str(key).startswith(("x-", "_", "."))}
         if "storage_path" in flags:
             data.pop("local_dir", None)
         return {**settings_from(data, os.path.dirname(os.path.abspath(self.path))), **flags}
@@ -58,14 +70,12 @@ class ExperimentFile:
     def errors_located(self) -> Iterator[None]:
         try:
             yield
-        except YamlError as error:
-            raise InputError(f"{self.path}:{error.line}: {error}") from None
         except InputError as error:
             if not error.path:
                 raise
             if any(error.path[: len(path)] == path for path in self._from_flags):
                 raise InputError(f"On the command line, {error}") from None
-            raise InputError(f"{self.path}:{self._root.line_of(error.path) or 1}: {error}") from None
+            raise InputError(f"{self.path}:{self._node.line_of(error.path) or self._node.line}: {error}") from None
 
 
 def settings_from(data: Mapping[Any, Any], folder: str) -> dict[str, Any]:
@@ -75,11 +85,22 @@ def settings_from(data: Mapping[Any, Any], folder: str) -> dict[str, Any]:
     for name, value in data.items():
         if name == "config":
             settings[name] = with_domains(value, (name,))
+        elif name == "command" and value is not None:
+            settings[name] = _with_script_anchored(within(name, split, value), folder)
         elif name in _CODE_SETTINGS and isinstance(value, str):
             settings[name] = within(name, lambda reference: anchored(reference, folder), value)
         elif name in _PLUGIN_SETTINGS:
             settings[name] = within(name, lambda spec: _anchored_spec(spec, folder), with_domains(value, (name,)))
     return settings
+
+
+def _with_script_anchored(words: list[str], folder: str) -> list[str]:
+    """The script is the first word that names a file in `folder`. Other paths are the script's own business."""
+    for index, word in enumerate(words):
+        is_on_path = index == 0 and os.sep not in word and shutil.which(word)
+        if not os.path.isabs(word) and not is_on_path and os.path.isfile(path := os.path.join(folder, word)):
+            return [*words[:index], os.path.normpath(path), *words[index + 1 :]]
+    return words
 
 
 def _anchored_spec(spec: Any, folder: str) -> Any:

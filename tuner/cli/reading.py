@@ -10,10 +10,9 @@ from typing import Any
 
 import click
 
-from tuner.analysis import Analysis, Best, load
+from tuner.analysis import Best, load, summary, text
 from tuner.errors import InputError
 from tuner.model.trial import Status
-from tuner.progress import summary, text
 from tuner.space.keys import look_up
 from tuner.space.values import to_json
 
@@ -25,7 +24,7 @@ def show_status(directory: str, as_json: bool) -> None:
     analysis = load(directory)
     state, objective = analysis._state, analysis._state.objective
     leaders = [standing.trial for standing in analysis._ranked(objective)[:_LEADERS]] if objective else []
-    phase = _phase(analysis)
+    phase = summary.phase(analysis)
     if as_json:
         best = analysis._best_or_none(None, None, "last") if leaders and len(objective) == 1 else None
         print_json(
@@ -42,7 +41,7 @@ def show_status(directory: str, as_json: bool) -> None:
         )
         return
     total = analysis._record.max_trials
-    is_study = analysis._record.settings.get("trainable") is None
+    is_study = not any(map(analysis._record.settings.get, ("trainable", "command")))
     way_on = "tuner.Study(path=...)" if is_study else f"tuner resume {shlex.quote(directory)}"
     notes = {"running": f" ({analysis._writer})", "interrupted": f"; go on with `{way_on}`"}
     how = phase + notes.get(phase, "")
@@ -81,12 +80,6 @@ def show_best(directory: str, as_json: bool, metric: str | None, mode: str | Non
         say(*summary.detail_lines(best))
     else:
         say(*summary.best_lines(analysis))
-
-
-def _phase(analysis: Analysis) -> str:
-    if analysis._writer:
-        return "running"
-    return "finished" if analysis._state.is_complete else "interrupted"
 
 
 def _fields_of(best: Best) -> dict[str, Any]:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
 
-from tuner.cli.experiment_file import ExperimentFile, apply_overrides, settings_from
+from tuner.analysis import text
+from tuner.cli.experiment_file import WrittenExperiment, apply_overrides, experiments_in, settings_from
 from tuner.engine.recording import relocated
+from tuner.errors import InputError, did_you_mean
+from tuner.execution.command.arguments import filled
 from tuner.launch import Outcome, launch, rehearse
-from tuner.progress import text
 from tuner.storage.folder import local_path, read_record
 
 _SAMPLES_SHOWN = 5
@@ -20,17 +23,48 @@ _SAMPLES_SHOWN = 5
 
 def run_file(path: str, overrides: Sequence[str], dry_run: bool, flags: Mapping[str, Any]) -> int:
     _import_from(os.getcwd())
-    file = ExperimentFile(path)
-    with file.errors_located():
-        settings = file.settings(overrides, _given(flags))
-        if not dry_run:
-            return _exit_code(launch(settings, os.getcwd()))
-        total, configs = rehearse(settings, _SAMPLES_SHOWN)
+    flags = _given(flags)
+    experiments = _chosen(experiments_in(path), flags.get("name"))
+    has_several = len(experiments) > 1
+    if has_several and flags.get("resume"):
+        flags["resume"] = "auto"  # the interrupted run may not have reached them all
+    planned = []
+    for experiment in experiments:
+        with experiment.errors_located():
+            planned.append((experiment, settings := experiment.settings(overrides, flags)))
+            if dry_run:
+                _show_rehearsal(f"{path}: {experiment.name}" if has_several else path, settings)
+            elif has_several:  # a slip in the last should not wait for the others to end
+                rehearse(settings, 0)
+    worst = 0
+    for experiment, settings in () if dry_run else planned:
+        with experiment.errors_located():
+            outcome = launch(settings, os.getcwd())
+        if has_several and outcome.signal:
+            outcome = outcome._replace(resume_hint="run the same command again, with --resume")
+        worst = max(worst, _exit_code(outcome))
+        if outcome.signal:
+            break
+    return worst
+
+
+def _chosen(experiments: list[WrittenExperiment], name: str | None) -> list[WrittenExperiment]:
+    if name is None or len(experiments) == 1:
+        return experiments
+    if named := [each for each in experiments if each.name == name]:
+        return named
+    hint = did_you_mean(name, [each.name for each in experiments])
+    raise InputError(f"--name picks one of the experiments in {experiments[0].path}, and none is {name!r}. {hint}")
+
+
+def _show_rehearsal(title: str, settings: dict[str, Any]) -> None:
+    total, configs = rehearse(settings, _SAMPLES_SHOWN)
     trials = "trials without a set number" if total is None else f"{total} trial{'s' * (total != 1)}"
-    click.echo(text.printable(f"{path} is valid: {trials}. Sample configs:"))
+    click.echo(text.printable(f"{title} is valid: {trials}. Sample configs:"))
     for config in configs:
         click.echo(text.printable(f"  {text.pairs(config, 1000)}"))
-    return 0
+        if command := settings.get("command"):
+            click.echo(text.printable(f"    {shlex.join(filled(command, config))}"))
 
 
 def resume_folder(directory: str, overrides: Sequence[str], flags: Mapping[str, Any]) -> int:
@@ -38,7 +72,8 @@ def resume_folder(directory: str, overrides: Sequence[str], flags: Mapping[str, 
     record = read_record(folder)
     launch_dir = record.launch_dir
     source = str(record.settings.get("trainable")).rpartition(":")[0]
-    has_code_moved = source.endswith(".py") and relocated(source, record, folder) != source
+    files = [word for word in (source, *(record.settings.get("command") or ())) if os.path.isabs(str(word))]
+    has_code_moved = any(relocated(file, record, folder) != file for file in files)
     if has_code_moved or not os.path.isdir(launch_dir):
         launch_dir = relocated(launch_dir, record, folder)
     changes: dict[str, Any] = {}

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 
-from tuner.analysis import load
+from tuner.analysis import load, text
 from tuner.cli import yaml_reader
 from tuner.cli.experiment_file import settings_from
 from tuner.cli.reading import print_json, say
 from tuner.errors import InputError
-from tuner.progress import text
 from tuner.simulation import WhatIf, what_if
 
 _MAX_LISTED = 5

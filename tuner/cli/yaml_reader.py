@@ -54,6 +54,10 @@ class Node:
         self.size: int = 1 + sum(child.size for child in self.children.values())
         self.depth: int = 1 + max((child.depth for child in self.children.values()), default=0)
 
+    @classmethod
+    def of_mapping(cls, children: dict[Any, Node], line: int) -> Node:
+        return cls({key: child.value for key, child in children.items()}, line, children)
+
     def at_line(self, line: int) -> Node:
         moved = Node(self.value, line)
         moved.children, moved.size, moved.depth = self.children, self.size, self.depth
@@ -206,8 +210,7 @@ class _Builder:
                 )
             else:
                 own[key.value] = value.at_line(key.line)
-        children = {**merged, **own}
-        return Node({key: child.value for key, child in children.items()}, line, children)
+        return Node.of_mapping({**merged, **own}, line)
 
 
 def _scalar(text: str, tag: str, is_plain: bool, line: int) -> Any:

@@ -11,6 +11,7 @@ from tuner.engine import checks, specs
 from tuner.engine.settings import Settings
 from tuner.errors import InputError, brief
 from tuner.execution import code
+from tuner.execution.command.command import Command
 from tuner.execution.trainable import Bound, bound, check_trainable
 from tuner.model.hooks import Callback, Stopper
 from tuner.model.objective import Objective
@@ -44,7 +45,7 @@ class Experiment:
                 ("config",),
             )
         self.objective = self._agreed_objective()
-        self.trainable: Bound | None = self._setting("trainable", _load_trainable)
+        self.trainable = self._trainable()
         self.stop = self._setting("stop", _load_stop)
         self.constraint = self._setting("constraint", lambda value: _load_function(value, ("config",)))
         self.callbacks: list[Callback] = (
@@ -97,6 +98,17 @@ class Experiment:
     def _setting(self, name: str, prepare: checks.Check) -> Any:
         value = getattr(self.settings, name)
         return None if value is None else checks.within(name, prepare, value)
+
+    def _trainable(self) -> Bound | None:
+        command, patterns = self.settings.command, self.settings.metric_patterns
+        if command and self.settings.trainable is not None:
+            raise InputError("is an alternative to trainable, and both are given. Remove one.", ("command",))
+        if patterns and not command:
+            raise InputError("is for the output of a command. Give command, or leave this out.", ("metric_patterns",))
+        trainable = Bound(Command(command, patterns)) if command else self._setting("trainable", _load_trainable)
+        if trainable and isinstance(trainable.target, Command):
+            checks.within("command", trainable.target._check, self.tree)
+        return trainable
 
     def _agreed_objective(self) -> Objective:
         metric, mode = self._agreed("metric", checks.metrics), self._agreed("mode", checks.modes)

@@ -72,6 +72,10 @@ def recorded_settings(record: Record, folder: str, given: Mapping[str, Any]) -> 
     """The settings for a resume: those given, and the recorded value of each that is left out."""
     stored = {**record.settings, "config": record.space, "seed": record.seed, "repeats": record.repeats}
     stored.update(metric=record.metric or None, mode=record.mode or None)
+    if "trainable" in given:
+        stored.update(command=None, metric_patterns=None)
+    elif "command" in given:
+        stored.update(trainable=None)
     settings, missing = dict(given), {}
     for name, data in stored.items():
         if name in given or name not in FIELDS:
@@ -88,11 +92,13 @@ def recorded_settings(record: Record, folder: str, given: Mapping[str, Any]) -> 
             ) from None
         if name in (*_CODE, "search_alg", "scheduler", "callbacks"):
             value = _locate_code(value, record, folder, labels)
+        elif name == "command" and value:
+            value = [relocated(word, record, folder) if os.path.isabs(word) else word for word in value]
         if labels:
             missing[name] = labels[0]
         else:
             settings[name] = value
-    if "trainable" in given:  # a script that leaves out its callbacks can do without them
+    if given.keys() & {"trainable", "command"}:  # a script that leaves out its callbacks can do without them
         missing.pop("callbacks", None)
     if missing:
         listing = ", ".join(f"{name} ({label})" for name, label in missing.items())

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from tuner.engine import checks
 from tuner.errors import InputError, UnknownArgumentError, closest
+from tuner.execution.command.command import Command, checked_patterns, split
 from tuner.execution.trainable import ResourceSpec
 from tuner.model.hooks import Callback, Stopper
 from tuner.schedulers import TrialScheduler
@@ -30,6 +31,10 @@ class Settings:
     trainable: Callable[..., Any] | str | None = field(default=None, metadata=_about(
         checks.anything, "A function or `Trainable` class, or its name as `file.py:name` or `module:name`."))
     _: KW_ONLY
+    command: str | Sequence[str] | None = field(default=None, metadata=_about(
+        split, "A program to tune instead of a `trainable`, with `{name}` for each value. No shell is used."))
+    metric_patterns: Mapping[str, str] | None = field(default=None, metadata=_about(
+        checked_patterns, "For each metric, a regular expression that finds it in the `command`'s output."))
     config: Mapping[str, Any] = field(default_factory=dict, metadata=_about(
         checks.mapping, "Constants and domains, nested in dicts and lists."))
     metric: str | Sequence[str] | None = field(default=None, metadata=_about(
@@ -147,6 +152,10 @@ _ALTERNATIVES = {
 def given_settings(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords that say something. An unknown one is refused."""
     check_names(keywords)
+    if isinstance(command := keywords.get("trainable"), Command) and not keywords.get("command"):
+        # In this form the folder can name it.
+        patterns = keywords.get("metric_patterns") or command.metric_patterns
+        keywords = {**keywords, "trainable": None, "command": command.args, "metric_patterns": patterns}
     return {k: v for k, v in keywords.items() if v is not None or FIELDS[k].metadata["none_is_off"]}
 
 

@@ -57,6 +57,7 @@ class Attempt:
         self._job, self._trainable, self._plan, self._link = job, trainable, plan, link
         folder = os.path.join(link.root, trial_folder(job.trial))
         self.context = session.TrialContext(trial_id_of(job.trial), plan.name, folder, job.resources, job.seed)
+        self.metrics = plan.metrics
         self._iteration, self._total_s = job.iteration, job.total_s
         self._step_began = time.perf_counter()
         self._ignores_checkpoint = job.checkpoint is not None
@@ -95,6 +96,9 @@ class Attempt:
 
     def get_checkpoint(self) -> Checkpoint | None:
         self._ignores_checkpoint = False
+        return self.fetch_checkpoint()
+
+    def fetch_checkpoint(self) -> Checkpoint | None:
         if self._job.checkpoint is None:
             return None
         self._link.fetch(self._job.checkpoint)

@@ -19,7 +19,8 @@ def failure_of(error: BaseException, folder: str) -> Failure:
     trace = error.__traceback__
     while trace and trace.tb_frame.f_code.co_filename.startswith(_OWN_CODE):
         trace = trace.tb_next
-    details = "".join(traceback.format_exception(type(error), error, trace))
+    is_plain = trace is None and type(error) is TunerError and error.__cause__ is None
+    details = f"{error}\n" if is_plain else "".join(traceback.format_exception(type(error), error, trace))
     try:
         lines = str(error).strip().splitlines()
     except Exception:

@@ -53,6 +53,16 @@ class Session(Protocol):
 
 
 current: Session | None = None  # not thread-local: a trial may report from any of its threads
+SOCKET_VARIABLE = "TUNER_SOCKET"  # set for a Command's program
+
+
+def _session() -> Session | None:
+    global current
+    if current is None and SOCKET_VARIABLE in os.environ:
+        from tuner.execution.command.client import CommandSession
+
+        current = CommandSession()
+    return current
 
 
 def report(metrics: Mapping[str, Any] | float | None = None, checkpoint: Any = None, **more: Any) -> None:
@@ -61,19 +71,20 @@ def report(metrics: Mapping[str, Any] | float | None = None, checkpoint: Any = N
     If the trial is to stop or pause, this does not return: it unwinds the function, past any
     `except Exception` but through `finally` blocks. Outside a trial it does nothing.
     """
-    if current is None:
+    session = _session()
+    if session is None:
         return
     if metrics is None:
         metrics = more
     elif more:
         metrics = {**metrics, **more}  # type: ignore[dict-item]
-    current.report(metrics, checkpoint)
+    session.report(metrics, checkpoint)
 
 
 def get_checkpoint() -> Checkpoint | None:
     """The checkpoint to go on from, or None on a fresh start."""
-    return current.get_checkpoint() if current else None
+    return session.get_checkpoint() if (session := _session()) else None
 
 
 def get_context() -> TrialContext:
-    return current.context if current else TrialContext()
+    return session.context if (session := _session()) else TrialContext()

@@ -7,9 +7,9 @@ import sys
 import time
 from typing import Any
 
+from tuner.analysis import text
 from tuner.model.events import Event, TrialEnded, TrialReported, TrialRewound, trial_id_of
 from tuner.model.state import ExperimentState
-from tuner.progress import text
 from tuner.progress.gauge import Gauge
 
 _TRIAL_LINES_PER_INTERVAL = 25
@@ -20,6 +20,8 @@ _MAX_LINE = 10_000
 
 class PlainDisplay(logging.Handler):
     """Also shows the warnings of the "tuner" logger while it is open."""
+
+    lists_finished_trials = True
 
     def __init__(self, state: ExperimentState, gauge: Gauge, verbose: int, reporter: Any = None) -> None:
         super().__init__(logging.WARNING)
@@ -123,7 +125,8 @@ class PlainDisplay(logging.Handler):
 
     def _on_finished(self, event: TrialEnded) -> None:
         self._trial_lines += 1
-        if self._verbose >= 2 or (self._verbose and self._trial_lines <= _TRIAL_LINES_PER_INTERVAL):
+        has_room = self.lists_finished_trials and self._trial_lines <= _TRIAL_LINES_PER_INTERVAL
+        if self._verbose >= 2 or (self._verbose and has_room):
             standing = text.standing(self._state.trials[event.trial], self._state.objective.metrics)
             self.say(f"{event.trial_id} {standing} ({event.reason}: {event.detail})")
 

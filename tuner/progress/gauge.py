@@ -53,6 +53,12 @@ class Gauge:
         contenders = [*self._best, *filter(_is_ranked, itertools.islice(unfinished, _MAX_UNFINISHED))]
         return sorted(contenders, key=_rank)[:_LEADERS]
 
+    def worth_showing(self) -> list[Trial]:
+        """The leaders, and a few of the others that are running."""
+        leaders = self.leaders()
+        running = (trial for trial in self._state.by_status[Status.RUNNING].values() if trial not in leaders)
+        return [*leaders, *itertools.islice(running, _LEADERS)]
+
 
 def _is_ranked(trial: Trial) -> bool:
     return trial.status is not Status.ERROR and trial.scores is not None and WORST not in trial.scores

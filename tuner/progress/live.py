@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from contextlib import suppress
 
 from rich.console import Console, Group
@@ -11,16 +10,14 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from tuner.model.events import TrialEnded
-from tuner.model.trial import Status
-from tuner.progress import text
+from tuner.analysis import text
 from tuner.progress.display import PlainDisplay
 from tuner.progress.table import trial_table
 
-_OTHERS_SHOWN = 5
-
 
 class LiveDisplay(PlainDisplay):
+    lists_finished_trials = False
+
     def __enter__(self) -> LiveDisplay:
         super().__enter__()
         self._console = Console(file=self._stream, highlight=False)
@@ -49,13 +46,7 @@ class LiveDisplay(PlainDisplay):
         header.add_row(bar, Text(self._how_far(), no_wrap=True))
         status = Text(text.counts(self._state), "dim", no_wrap=True)
         status.append(text.printable(self._best_so_far("; ")), "bold not dim")
-        leaders = self._gauge.leaders()
-        running = (trial for trial in self._state.by_status[Status.RUNNING].values() if trial not in leaders)
-        shown = [*leaders, *itertools.islice(running, _OTHERS_SHOWN)]
+        shown = self._gauge.worth_showing()
         table = [trial_table(shown, self._state.objective.metrics, self._console.width)] if shown else []
         with suppress(OSError):
             self._live.update(Group(header, status, *table), refresh=True)
-
-    def _on_finished(self, event: TrialEnded) -> None:
-        if self._verbose >= 2:
-            super()._on_finished(event)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from tuner.model.events import StopReason
 from tuner.model.objective import number_in, show_value
 from tuner.model.state import ExperimentState
 from tuner.model.trial import Status, Trial
@@ -19,6 +20,14 @@ _WORDS = {
     Status.RUNNING: "running",
     Status.PAUSED: "paused",
     Status.PENDING: "waiting",
+}
+_ENDINGS = {
+    StopReason.COMPLETED: "completed",
+    StopReason.STOP_CONDITION: "met a stop condition",
+    StopReason.SCHEDULER: "stopped by the scheduler",
+    StopReason.TIME_BUDGET: "cut short",
+    StopReason.TIMEOUT: "timed out",
+    StopReason.ERROR: "failed",
 }
 
 
@@ -49,3 +58,33 @@ def standing(trial: Trial, metrics: Sequence[str]) -> str:
     if trial._scored:
         return ", ".join(f"{name}={show_value(number_in(trial._scored, name))}" for name in metrics)
     return pairs({k: v for k, v in trial._last.metrics.items() if k != "done"}, 100) if trial._last else "no result"
+
+
+def short(value: object, limit: int = 20) -> str:
+    text = f"{value:.4g}" if isinstance(value, float) else " ".join(show_value(value).split())
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def trial_columns(trials: Sequence[Trial], metrics: Sequence[str]) -> list[tuple[str, list[str]]]:
+    """The heading and cells of each column of a small table, with only the parameters that differ."""
+    columns = [
+        ("trial", [trial.trial_id for trial in trials]),
+        ("status", [str(trial.status) for trial in trials]),
+        ("iter", [str(trial.iteration) for trial in trials]),
+        ("time", [duration(trial._last.total_s) if trial._last else "" for trial in trials]),
+    ]
+    for name in metrics:
+        columns.append((name, [show_value(number_in(t._scored, name)) if t._scored else "" for t in trials]))
+    configs = [flatten(trial._config, objects=trial._home.objects) for trial in trials]
+    for name in dict.fromkeys(name for config in configs for name in config):
+        cells = [short(config[name]) if name in config else "" for config in configs]
+        if len(set(cells)) > 1 or len(trials) == 1:
+            columns.append((name, cells))
+    return columns
+
+
+def fate(trial: Trial) -> str:
+    """Why it stopped, or what it is doing."""
+    if trial.stop_reason is None:
+        return f"{_WORDS[trial.status]}, at iteration {trial.iteration}"
+    return f"{_ENDINGS[trial.stop_reason]}: {trial.stop_detail}"

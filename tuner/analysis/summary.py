@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import math
 
-from tuner.analysis import Analysis
+from tuner.analysis import Analysis, text
 from tuner.analysis.best import Best, best_from
 from tuner.model.events import StopReason
 from tuner.model.objective import show_value
 from tuner.model.trial import Status
-from tuner.progress import text
 from tuner.space.keys import flatten
 
 _FRONT_SHOWN = 10
+
+
+def phase(analysis: Analysis) -> str:
+    if analysis._writer:
+        return "running"
+    return "finished" if analysis._state.is_complete else "interrupted"
 
 
 def tally(analysis: Analysis) -> str:

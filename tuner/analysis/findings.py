@@ -1,0 +1,172 @@
+"""What looks wrong with an experiment, each in a sentence or two with its numbers and what to do."""
+
+from __future__ import annotations
+
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tuner.analysis.analysis import Analysis
+from tuner.analysis.parameters import Parameter, Survey
+from tuner.model.decision import Action
+from tuner.model.events import StopReason, TrialExploited, TrialReported
+from tuner.model.objective import WORST, show_value
+from tuner.model.trial import Status, Trial
+from tuner.space.domains import Choice, Continuous, Grid, Searchable, Stepped, is_number
+
+_LEVEL_FROM_TRIALS = 20
+_NEGLIGIBLE = 0.01  # of the way from the median trial to the best
+
+
+def findings_of(analysis: Analysis) -> list[str]:
+    state = analysis._state
+    findings = [*_shared_failure(analysis), *_diverged(state.trials), *_idle_scheduler(analysis)]
+    if state.objective and analysis._ranked(state.objective):
+        if len(state.objective) == 1:
+            survey = analysis._survey()
+            findings += [*_at_bounds(survey), *_levelled_off(survey, is_population=_is_population(analysis))]
+    elif state.objective and state.count(Status.TERMINATED):
+        findings.append(analysis._why_no_best(state.objective))
+    return findings
+
+
+def _shared_failure(analysis: Analysis) -> Iterator[str]:
+    failed = analysis._state.by_status[Status.ERROR].values()
+    alike: dict[str, list[Trial]] = defaultdict(list)
+    for trial in sorted(failed, key=lambda trial: trial.number):
+        alike[re.sub(r"0x[0-9a-f]+|\d[\d.e+-]*", "#", trial.stop_detail or "")].append(trial)
+    group = max(alike.values(), key=len, default=[])
+    if len(group) > 1 and 2 * len(group) > len(failed):
+        share = f"All {len(group)}" if len(group) == len(failed) else f"Most failures, {len(group)} of {len(failed)},"
+        share += " failures" * (len(group) == len(failed))
+        survivors = list(analysis._state.by_status[Status.TERMINATED])
+        regions = (_region_of(each, [trial.number for trial in group], survivors) for each in analysis._parameters)
+        region = next(filter(None, regions), None) if len(group) > 2 and len(survivors) > 2 else None
+        where = f" They all have {region}, and no trial that finished does." if region else ""
+        yield f"{share} share one error: {str(group[0].stop_detail).rstrip('.')}.{where} See {group[0]}'s traceback."
+    elif failed:
+        yield f"{len(failed)} of {len(analysis.trials)} trials failed. See {next(iter(alike.values()))[0]}'s traceback."
+
+
+def _region_of(parameter: Parameter, inside: Sequence[int], outside: Sequence[int]) -> str | None:
+    """A condition on one parameter that holds for all of some trials, and for none of the others."""
+    if not all(trial in parameter.values for trial in inside):
+        return None
+    labels = {parameter.labels[trial] for trial in inside}
+    others = [trial for trial in outside if trial in parameter.values]
+    if len(labels) == 1 and not labels & {parameter.labels[trial] for trial in others}:
+        return f"{parameter.name} = {labels.pop()}"
+    if parameter.is_numeric and others:
+        theirs, rest = ([parameter.values[trial] for trial in group] for group in (inside, others))
+        if min(theirs) > max(rest):
+            return f"{parameter.name} of {show_value(min(theirs))} or more"
+        if max(theirs) < min(rest):
+            return f"{parameter.name} of {show_value(max(theirs))} or less"
+    return None
+
+
+def _diverged(trials: Sequence[Trial]) -> Iterator[str]:
+    if diverged := [trial for trial in trials if trial.scores and WORST in trial.scores]:
+        yield (
+            f"{len(diverged)} of {len(trials)} trials ended on NaN or infinity, {diverged[0]} first. "
+            "They rank last; narrow the range that makes them diverge."
+        )
+
+
+def _scheduler_of(analysis: Analysis) -> dict[str, Any]:
+    spec = analysis._record.settings.get("scheduler")
+    return spec if isinstance(spec, dict) else {}
+
+
+def _is_population(analysis: Analysis) -> bool:
+    return _scheduler_of(analysis).get("type") in ("pbt", "pb2")
+
+
+def _idle_scheduler(analysis: Analysis) -> Iterator[str]:
+    spec, state = _scheduler_of(analysis), analysis._state
+    finished = state.by_status[Status.TERMINATED].values()
+    if spec.get("type", "fifo") == "fifo" or not finished or (len(finished) < 10 and not state.is_complete):
+        return
+    if any(t.stop_reason is StopReason.SCHEDULER and "reached max_t" not in str(t.stop_detail) for t in finished):
+        return
+    for event in analysis._snapshot.events(state.home.objects):
+        decision = event.decision if isinstance(event, TrialReported | TrialExploited) else None
+        if decision and decision.action is Action.EXPLOIT:
+            return
+    longest = max(trial.iteration for trial in state.trials)
+    waits = {name: spec[name] for name in ("grace_period", "burn_in_period", "perturbation_interval") if name in spec}
+    late = [name for name, wait in waits.items() if is_number(wait) and wait >= longest]
+    if said := next((notice for notice in state.notices if " never acted: " in notice), None):
+        why = said.partition(": ")[2]
+    elif longest <= 1:
+        why = "each trial reported only once. Report after every epoch."
+    elif spec.get("time_attr") != "training_iteration" and not _was_reported(spec.get("time_attr"), state.trials):
+        why = f"no trial reported its time_attr, {spec['time_attr']!r}."
+    elif late and spec.get("time_attr") == "training_iteration":
+        why = f"its {late[0]} is {waits[late[0]]:g}, and no trial went past iteration {longest}. Lower it."
+    else:
+        why = f"none of the {len(state.trials)} trials fell behind at a point where it could be stopped."
+    yield f"The scheduler, {spec['type']}, never acted: {why}"
+
+
+def _was_reported(name: Any, trials: Sequence[Trial]) -> bool:
+    return name is None or "/" in str(name) or any(name in trial.last_result for trial in trials)
+
+
+def _at_bounds(survey: Survey) -> Iterator[str]:
+    """A parameter that does not matter is often at a bound by chance, so the other good trials must lean that way."""
+    trials = [standing.trial.number for standing in survey.standings]
+    if len(trials) < 3 or survey.standings[0].scores == survey.standings[-1].scores:
+        return
+    for parameter in survey.parameters:
+        on = [trial for trial in trials if trial in parameter.values]
+        if not parameter.is_numeric or len(on) < 3 or on[0] != trials[0]:
+            continue
+        best = parameter.values[on[0]]
+        # Where branches share a name, the best value is at a bound only if it is so in each that could hold it.
+        domains = [each for each in map(_ordered, parameter.domains) if each and best in each]
+        for is_upper in (False, True):
+            if domains and all(_leans(domain, [parameter.values[t] for t in on], is_upper) for domain in domains):
+                bound = domains[0].from_unit(float(is_upper))
+                yield (
+                    f"The best {parameter.name}, {show_value(best)}, sits at the {'upper' if is_upper else 'lower'} "
+                    f"bound of its range, {show_value(bound)}. Better values may lie beyond: widen it if you can."
+                )
+
+
+def _ordered(domain: Any) -> Searchable | None:
+    if isinstance(domain, Choice | Grid) and all(map(is_number, domain.options)):
+        domain = Choice("ordinal", sorted(set(domain.options)))
+    elif not isinstance(domain, Continuous | Stepped):
+        return None
+    return domain if (domain.size or 3) > 2 else None
+
+
+def _leans(domain: Searchable, values: Sequence[float], is_upper: bool) -> bool:
+    """`values` are in order of merit."""
+    gaps = [abs(domain.to_unit(value) - is_upper) for value in values if value in domain]
+    is_coarse = domain.size is not None and domain.size <= 30
+    is_near = not is_coarse and gaps[0] <= min(max(3 / len(gaps), 0.02), 0.1)
+    good = gaps[: min(max(len(gaps) // 5, 1), 10)]
+    return (is_near or values[0] == domain.from_unit(float(is_upper))) and statistics.fmean(good) <= gaps[0] + 0.2
+
+
+def _levelled_off(survey: Survey, is_population: bool) -> Iterator[str]:
+    standings = sorted(
+        (each for each in survey.standings if each.trial.is_finished()), key=lambda each: each.trial.number
+    )
+    if len(standings) < _LEVEL_FROM_TRIALS or is_population:
+        return
+    scores = [each.scores[0] for each in standings]
+    best = min(scores)
+    margin = _NEGLIGIBLE * (statistics.median(scores[: _LEVEL_FROM_TRIALS // 2]) - best)
+    reached = next(index for index, score in enumerate(scores) if score <= best + margin)
+    since, show = len(scores) - reached - 1, survey.objective.show
+    if 2 * since >= len(scores):
+        yield (
+            f"The search has levelled off: {survey.metric} was {show(scores[reached])} by {standings[reached].trial}, "
+            f"and the {since} trials since have reached {show(best)}. More of the same is unlikely to pay; "
+            "change the space or the model."
+        )

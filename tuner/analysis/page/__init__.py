@@ -1,0 +1,1 @@
+"""The page that `tuner report` writes and `tuner dashboard` serves."""

@@ -1,0 +1,110 @@
+"""The values that differ between trials, with the domains that they came from."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from tuner.analysis.best import Standing
+from tuner.errors import Path
+from tuner.model.objective import Objective, show_value
+from tuner.model.trial import Trial
+from tuner.space.domains import Choice, Domain, Grid, is_number
+from tuner.space.tree import children, restore
+from tuner.space.values import Objects
+from tuner.storage.folder import Record
+
+
+@dataclass(eq=False)
+class Parameter:
+    name: str  # as in the tables, without "config/"
+    path: Path
+    values: dict[int, Any]  # by trial, where it is switched on
+    domains: list[Domain]  # several, if the options of a choice each have one here
+
+    @cached_property
+    def is_numeric(self) -> bool:
+        return all(is_number(value) and -1e300 < value < 1e300 for value in self.values.values())
+
+    @cached_property
+    def is_log(self) -> bool:
+        if not self.is_numeric or min(self.values.values()) <= 0:
+            return False
+        scales = [domain.log for domain in self.domains if hasattr(domain, "log")]
+        return any(scales) if scales else max(self.values.values()) >= 50 * min(self.values.values())
+
+    @cached_property
+    def labels(self) -> dict[int, str]:
+        """1 and "1" are different options, and get different labels."""
+        is_mixed = len(set(map(type, self.values.values()))) > 1
+        return {trial: repr(value) if is_mixed else show_value(value) for trial, value in self.values.items()}
+
+    @cached_property
+    def categories(self) -> list[str]:
+        listed = [show_value(option) for domain in self.domains for option in getattr(domain, "options", ())]
+        used = set(self.labels.values())
+        return [label for label in dict.fromkeys([*listed, *sorted(used)]) if label in used]
+
+    @cached_property
+    def positions(self) -> dict[int, float]:
+        """Each trial's place on an axis for this parameter."""
+        if self.is_numeric:
+            return {trial: math.log10(value) if self.is_log else float(value) for trial, value in self.values.items()}
+        index = {label: float(place) for place, label in enumerate(self.categories)}
+        return {trial: index[label] for trial, label in self.labels.items()}
+
+
+class Survey(NamedTuple):
+    """The trials that have a finite last value of one metric, best first."""
+
+    objective: Objective
+    standings: list[Standing]
+    parameters: list[Parameter]
+
+    @property
+    def metric(self) -> str:
+        return self.objective.metrics[0]
+
+    def value(self, standing: Standing) -> float:
+        return self.objective.value(standing.scores[0])
+
+
+def parameters_of(record: Record, trials: Sequence[Trial]) -> list[Parameter]:
+    domains: dict[Path, list[Domain]] = defaultdict(list)
+    for path, domain in _domains_in(restore(record.space, []), ()):
+        domains[path].append(domain)
+    holders = {path[:length] for path in domains for length in range(len(path))}
+    columns: dict[Path, dict[int, Any]] = defaultdict(dict)
+    for trial in trials:
+        for path, value in leaves_of(trial._config, (), holders, trial._home.objects):
+            columns[path][trial.number] = value
+    parameters, names = [], set()
+    for path, values in columns.items():
+        name = "/".join(map(str, path))
+        parameter = Parameter(name + "'" * (name in names), path, values, domains.get(path, []))
+        if len(set(map(repr, values.values()))) > 1:
+            parameters.append(parameter)
+            names.add(parameter.name)
+    return parameters
+
+
+def leaves_of(value: Any, path: Path, holders: set[Path], objects: Objects) -> Iterator[tuple[Path, Any]]:
+    """A list is one value, unless a domain lies inside it."""
+    if (type(value) is dict and not objects.tag(value)) or (type(value) in (list, tuple) and path in holders):
+        for key, item in children(value):
+            yield from leaves_of(item, (*path, key), holders, objects)
+    else:
+        yield path, value
+
+
+def _domains_in(node: Any, path: Path) -> Iterator[tuple[Path, Domain]]:
+    if isinstance(node, Domain):
+        yield path, node
+    for option in node.options if isinstance(node, Choice | Grid) else ():
+        yield from _domains_in(option, path)
+    for key, item in children(node):
+        yield from _domains_in(item, (*path, key))

@@ -1,0 +1,65 @@
+"""Plots, as Plotly figures. They are built as plain dicts, which the report uses as they are."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, cast
+
+from tuner.analysis.plots import search, timeline, training
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+    from tuner.analysis.analysis import Analysis
+    from tuner.model.trial import Trial
+
+
+class Plots:
+    """The `plot_*` methods of `Analysis`. A figure shows itself in a notebook, and has `show()` and `write_html()`.
+
+    `metric` defaults to the experiment's first, and `mode` to that metric's own, or else "min".
+    """
+
+    def plot_best_so_far(self, metric: str | None = None, mode: str | None = None) -> Figure:
+        """Each trial's last value, and the best up to it."""
+        return _figure(search.best_so_far(self._analysis._survey(metric, mode)))
+
+    def plot_learning_curves(self, metric: str | None = None, mode: str | None = None) -> Figure:
+        """The metric at each iteration, with a mark where a trial was stopped early or failed."""
+        return _figure(training.learning_curves(self._analysis, self._analysis._survey(metric, mode)))
+
+    def plot_parallel_coordinates(self, metric: str | None = None, mode: str | None = None) -> Figure:
+        """A line for each trial, through its parameters to its result."""
+        return _figure(search.parallel_coordinates(self._analysis._survey(metric, mode)))
+
+    def plot_slices(self, metric: str | None = None, mode: str | None = None) -> Figure:
+        """The metric against each parameter."""
+        return _figure(search.slices(self._analysis._survey(metric, mode)))
+
+    def plot_importance(self, metric: str | None = None) -> Figure:
+        return _figure(search.importance_bars(self._analysis.importance(metric)))
+
+    def plot_timeline(self) -> Figure:
+        """What each worker ran, and when."""
+        return _figure(timeline.worker_timeline(self._analysis))
+
+    def plot_pareto_front(self, x: str | None = None, y: str | None = None) -> Figure:
+        """Two of the objectives, by default the first two, with the front marked."""
+        return _figure(search.pareto_front(self._analysis, x, y))
+
+    def plot_lineage(self, trial: Trial | str | None = None) -> Figure:
+        """Who copied whom under PBT, and the path that led to that trial's weights, or the best trial's."""
+        return _figure(training.lineage(self._analysis, trial))
+
+    def plot_schedule(self, trial: Trial | str | None = None) -> Figure:
+        """The hyperparameters along that path."""
+        return _figure(training.schedule(self._analysis, trial))
+
+    @property
+    def _analysis(self) -> Analysis:
+        return cast("Analysis", self)
+
+
+def _figure(spec: dict[str, Any]) -> Figure:
+    from plotly.graph_objects import Figure
+
+    return Figure({"data": spec["data"], "layout": {**spec["layout"], "template": "none"}})

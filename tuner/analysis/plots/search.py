@@ -1,0 +1,157 @@
+"""Plots of the search: which configs were tried, and how they did."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from tuner.analysis.best import Standing
+from tuner.analysis.parameters import Parameter, Survey
+from tuner.analysis.plots import style
+from tuner.analysis.plots.style import Spec, axis, figure, label, scatter, thinned, value_axis
+from tuner.errors import InputError, did_you_mean
+from tuner.model.objective import Objective
+
+if TYPE_CHECKING:
+    from tuner.analysis.analysis import Analysis
+
+_MAX_POINTS = 1_000
+_MAX_LINES = 300
+_MAX_PARAMETERS = 24
+_SLICES_IN_A_ROW = 3
+
+
+def best_so_far(survey: Survey) -> Spec:
+    in_order = sorted(survey.standings, key=lambda each: each.trial.number)
+    records = in_order[:1]
+    for standing in in_order:
+        if standing.scores < records[-1].scores:
+            records.append(standing)
+    shown = thinned(survey.standings, _MAX_POINTS)
+    values = [survey.value(each) for each in shown]
+    dots = {"hovertext": _hover(survey, shown), "marker": {"color": style.BLUE, "size": 6, "opacity": 0.55}}
+    steps_x = [each.trial.number for each in (*records, in_order[-1])]
+    steps_y = [survey.value(each) for each in (*records, records[-1])]
+    traces = [
+        scatter([each.trial.number for each in shown], values, "markers", "trial", **dots),
+        scatter(steps_x, steps_y, "lines", "best so far", line={"color": style.ORANGE, "width": 2.5, "shape": "hv"}),
+    ]
+    return figure(traces, xaxis=axis("trial"), yaxis=value_axis(survey.metric, values))
+
+
+def slices(survey: Survey) -> Spec:
+    parameters = survey.parameters[:_MAX_PARAMETERS]
+    shown = thinned(survey.standings, min(_MAX_POINTS, 5 * _MAX_POINTS // max(len(parameters), 1)))
+    columns = min(len(parameters), _SLICES_IN_A_ROW) or 1
+    rows = math.ceil(len(parameters) / columns) or 1
+    traces, axes = [], {}
+    for index, parameter in enumerate(parameters):
+        suffix = str(index + 1) if index else ""
+        on = [each for each in reversed(shown) if each.trial.number in parameter.values]  # the best is drawn last
+        places = parameter.values if parameter.is_numeric else parameter.positions
+        colours = [style.ORANGE if each is shown[0] else style.BLUE for each in on]
+        marker = {"color": colours, "size": 6, "opacity": [1 if each is shown[0] else 0.5 for each in on]}
+        x, y = [places[each.trial.number] for each in on], [survey.value(each) for each in on]
+        trace = scatter(x, y, "markers", hovertext=_hover(survey, on, parameter), marker=marker)
+        traces.append({**trace, "xaxis": f"x{suffix}", "yaxis": f"y{suffix}"})
+        axes[f"xaxis{suffix}"] = parameter_axis(parameter)
+        title = survey.metric if index % columns == 0 else ""
+        same_scale = {"matches": "y"} if index else {}
+        axes[f"yaxis{suffix}"] = value_axis(title, [survey.value(each) for each in shown], **same_scale)
+    grid = {"rows": rows, "columns": columns, "pattern": "independent", "xgap": 0.16, "ygap": 0.32}
+    return figure(traces, 250 * rows + 30, grid=grid, **axes)
+
+
+def parameter_axis(parameter: Parameter) -> Spec:
+    if parameter.is_numeric:
+        return axis(parameter.name, **(style.log_scale(list(parameter.values.values())) if parameter.is_log else {}))
+    ticks = list(enumerate(parameter.categories))[:: math.ceil(len(parameter.categories) / 12)]
+    names = {"tickvals": [place for place, _ in ticks], "ticktext": [label(name, 14) for _, name in ticks]}
+    return axis(parameter.name, range=[-0.5, len(parameter.categories) - 0.5], **names)
+
+
+def parallel_coordinates(survey: Survey) -> Spec:
+    """Drawn with plain lines, since Plotly's own kind needs WebGL and cannot leave a gap for a missing value."""
+    shown = thinned(survey.standings, _MAX_LINES)
+    outcome = Parameter(survey.metric, (), {each.trial.number: survey.value(each) for each in shown}, [])
+    axes = [*survey.parameters[: _MAX_PARAMETERS // 2], outcome]
+    heights = [_scaled(each.positions) for each in axes]
+    lines = [
+        [(place, height.get(each.trial.number), hover) for place, height in enumerate(heights)]
+        for each, hover in zip(shown, _hover(survey, shown), strict=True)
+    ]
+    cuts = [0, 1, *(max(round(len(lines) * share), 1) for share in (0.15, 0.4, 0.7, 1))]
+    names, widths = ("best", "good", "", "", "poor"), (3, 1.4, 1, 0.8, 0.8)
+    bands = zip(itertools.pairwise(cuts), style.BEST_TO_WORST, widths, names, strict=True)
+    traces = [style.polylines(lines[slice(*cut)], colour, width, name) for cut, colour, width, name in bands][::-1]
+    notes = [note for place, each in enumerate(axes) for note in _ticks_of(each, heights[place], place)]
+    titles: Spec = {"tickvals": list(range(len(axes))), "ticktext": [label(each.name, 22) for each in axes]}
+    x_axis = axis(range=[-0.45, len(axes) - 0.9], **titles) | {"gridcolor": style.GREY}
+    return figure(traces, 400, xaxis=x_axis, yaxis={"visible": False, "range": [-0.05, 1.05]}, annotations=notes)
+
+
+def _scaled(positions: Mapping[int, float]) -> dict[int, float]:
+    low, high = min(positions.values()), max(positions.values())
+    return {trial: (at - low) / (high - low) if high > low else 0.5 for trial, at in positions.items()}
+
+
+def _ticks_of(parameter: Parameter, heights: Mapping[int, float], place: int) -> list[Spec]:
+    """Values that trials really had, as near as can be to even steps."""
+    steps = 4 if parameter.is_numeric else min(len(parameter.categories), 12) - 1
+    trials = {min(heights, key=lambda trial: abs(heights[trial] - step / steps)) for step in range(steps + 1)}
+    texts = {heights[t]: f"{parameter.values[t]:.3g}" if parameter.is_numeric else parameter.labels[t] for t in trials}
+    looks = {"xanchor": "right", "showarrow": False, "font": {"size": 11, "color": "#344054"}}
+    backing = {"bgcolor": "rgba(255,255,255,0.8)", "xshift": -2}
+    return [{"x": place, "y": height, "text": label(text, 14), **looks, **backing} for height, text in texts.items()]
+
+
+def importance_bars(shares: Mapping[str, float]) -> Spec:
+    names = list(shares)[:_MAX_PARAMETERS]
+    places = list(range(len(names)))
+    bars = {
+        "type": "bar", "orientation": "h", "x": [shares[name] for name in names], "y": places, "hoverinfo": "skip",
+        "text": [f"{shares[name]:.0%}" for name in names], "textposition": "outside", "cliponaxis": False,
+        "marker": {"color": style.BLUE},
+    }  # fmt: skip
+    y_axis = axis(tickvals=places, ticktext=[f"{label(name)} " for name in names], autorange="reversed", showgrid=False)
+    x_axis = axis("share of the variation", tickformat=".0%", range=[0, 1.12 * max(shares.values(), default=0) or 1])
+    return figure([bars], max(340, 24 * len(names)), xaxis=x_axis, yaxis=y_axis)
+
+
+def pareto_front(analysis: Analysis, x: str | None = None, y: str | None = None) -> Spec:
+    objective = analysis._state.objective
+    if len(objective) < 2:
+        raise InputError("A Pareto front needs several objectives. For one, use plot_best_so_far().")
+    others = (name for name in objective.metrics if name not in (x, y))
+    names = [x or next(others), y or next(others)]
+    if unknown := [name for name in names if name not in objective.metrics]:
+        raise InputError(f"{unknown[0]!r} is not an objective. {did_you_mean(unknown[0], objective.metrics)}")
+    on_front = set(analysis.pareto_front())
+    standings = analysis._ranked(objective)
+    groups = {
+        "dominated": (style.GREY, 6, [each for each in standings if each.trial not in on_front]),
+        "Pareto front": (style.ORANGE, 9, [each for each in standings if each.trial in on_front]),
+    }
+    traces = []
+    for name, (colour, size, group) in groups.items():
+        shown = thinned(group, _MAX_POINTS)
+        xs, ys = (_values(objective, metric, shown) for metric in names)
+        hover = [f"{each.trial}<br>{label(objective.describe(each.row.result), 200)}" for each in shown]
+        traces.append(scatter(xs, ys, "markers", name, hovertext=hover, marker={"color": colour, "size": size}))
+    x_axis, y_axis = (value_axis(metric, _values(objective, metric, standings)) for metric in names)
+    return figure(traces, xaxis=x_axis, yaxis=y_axis)
+
+
+def _values(objective: Objective, metric: str, standings: Sequence[Standing]) -> list[float]:
+    index = objective.metrics.index(metric)
+    return [objective.value(each.scores[index], index) for each in standings]
+
+
+def _hover(survey: Survey, standings: Sequence[Standing], parameter: Parameter | None = None) -> list[str]:
+    return [
+        f"{each.trial}<br>{label(survey.metric)} {survey.value(each):.6g}"
+        + (f"<br>{label(parameter.name)} {label(parameter.values[each.trial.number])}" if parameter else "")
+        for each in standings
+    ]

@@ -1,0 +1,80 @@
+"""The plot of what ran when."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from tuner.analysis.plots import style
+from tuner.analysis.plots.style import Spec, axis, figure, polylines
+from tuner.model.events import RunStarted, StopReason, TrialEvent
+from tuner.model.state import ExperimentState
+from tuner.model.trial import Status, Trial
+
+if TYPE_CHECKING:
+    from tuner.analysis.analysis import Analysis
+
+_MAX_SPANS = 20_000
+_COLOURS = {
+    "finished": style.BLUE,
+    "stopped early": style.GREY,
+    "paused": "#8fb7ee",
+    "interrupted": style.ORANGE,
+    "failed": style.RED,
+    "running": style.GREEN,
+}
+
+
+class _Span(NamedTuple):
+    trial_id: str
+    worker: int
+    start: float
+    end: float
+    outcome: str
+
+
+def worker_timeline(analysis: Analysis) -> Spec:
+    """A worker is a place for one running trial. The time between runs is left out."""
+    spans = list(_spans(analysis))[-_MAX_SPANS:]
+    longest, workers = max((s.end for s in spans), default=1), max((s.worker for s in spans), default=0) + 1
+    unit, seconds = ("hours", 3600) if longest > 3 * 3600 else ("minutes", 60) if longest > 300 else ("seconds", 1)
+    lines = defaultdict(list)
+    for span in spans:
+        gap = min(longest / 1000, (span.end - span.start) / 4)  # so that neighbours stay apart
+        hover = f"{span.trial_id} {span.outcome}"
+        lines[span.outcome].append([(round(t / seconds, 4), span.worker, hover) for t in (span.start, span.end - gap)])
+    width = min(max(170 / workers, 1), 26)
+    traces = [polylines(lines[name], colour, width, name) for name, colour in _COLOURS.items()]
+    y_axis = axis("worker", range=[workers - 0.4, -0.6], showgrid=False, dtick=max(workers // 8, 1))
+    return figure(traces, xaxis=axis(unit), yaxis=y_axis, showlegend=True)
+
+
+def _spans(analysis: Analysis) -> Iterator[_Span]:
+    state = ExperimentState(analysis._state.objective, analysis._state.home)
+    longest = max((trial.iteration for trial in analysis._state.trials), default=0)
+    running: dict[Trial, tuple[int, float]] = {}
+    free: list[int] = []
+    for event in analysis._snapshot.events(state.home.objects):
+        state.apply_all(event)
+        now = state.elapsed_s()
+        concerned = [state.trials[event.trial]] if isinstance(event, TrialEvent) else []
+        for trial in list(running) if isinstance(event, RunStarted) else concerned:
+            is_running = trial.status is Status.RUNNING and not isinstance(event, RunStarted)
+            if is_running and trial not in running:
+                running[trial] = (heapq.heappop(free) if free else len(running)), now
+            elif not is_running and trial in running:
+                worker, start = running.pop(trial)
+                heapq.heappush(free, worker)
+                has_failed = getattr(event, "error", None) is not None
+                yield _Span(trial.trial_id, worker, start, now, "failed" if has_failed else _outcome(trial, longest))
+    for trial, (worker, start) in running.items():
+        yield _Span(trial.trial_id, worker, start, state.elapsed_s(), "running" if analysis._writer else "interrupted")
+
+
+def _outcome(trial: Trial, longest: int) -> str:
+    if trial.status is Status.TERMINATED:
+        is_early = trial.stop_reason is StopReason.SCHEDULER and trial.iteration < longest
+        return "stopped early" if is_early else "finished"
+    return "paused" if trial.status is Status.PAUSED else "interrupted"

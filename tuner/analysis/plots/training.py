@@ -1,0 +1,127 @@
+"""Plots of training: learning curves, and the lineage and schedule of a population."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+from tuner.analysis import text
+from tuner.analysis.best import scores_of
+from tuner.analysis.parameters import Parameter, Survey, leaves_of
+from tuner.analysis.plots import style
+from tuner.analysis.plots.search import parameter_axis
+from tuner.analysis.plots.style import Spec, axis, figure, label, polylines, scatter, thinned, value_axis
+from tuner.model.events import StopReason, TrialExploited, TrialReported, trial_id_of
+from tuner.model.objective import WORST
+from tuner.model.trial import Status, Trial, owner_of
+
+if TYPE_CHECKING:
+    from tuner.analysis.analysis import Analysis
+
+_MAX_CURVES = 300
+_MAX_POINTS = 150  # in one curve
+_MAX_COPIES = 2_000
+
+Curve = list[tuple[int, float, str]]
+
+
+def learning_curves(analysis: Analysis, survey: Survey) -> Spec:
+    ranked = dict.fromkeys(standing.trial for standing in survey.standings)
+    trials = thinned([*ranked, *(each for each in analysis._state.trials if each not in ranked)], _MAX_CURVES)
+    curves = _curves(analysis, survey, trials)
+    longest = max(trial.iteration for trial in analysis._state.trials)
+    cut = [t for t in curves if t.stop_reason is StopReason.SCHEDULER and t.iteration < longest]
+    failed = [trial for trial in curves if trial.status is Status.ERROR]
+    rest = [trial for trial in curves if trial not in (*cut, *failed, trials[0])]
+
+    def ends(group: list[Trial], name: str, **marker: Any) -> Spec:
+        x, y = ([curves[trial][-1][part] for trial in group] for part in (0, 1))
+        hover = [f"{trial}<br>{label(text.fate(trial), 160)}" for trial in group]
+        return scatter(x, y, "markers", name, hovertext=hover, marker=marker)
+
+    traces = [
+        polylines((curves[trial] for trial in (*cut, *failed)), style.GREY, 0.8),
+        polylines((curves[trial] for trial in rest), style.BLUE, 1),
+        polylines([curves[trials[0]]], style.ORANGE, 2.5, "best"),
+        ends([*rest, trials[0]], "", color=[style.BLUE] * len(rest) + [style.ORANGE], size=4),
+        ends(cut, "stopped early", symbol="x-thin", size=7, line={"color": "#667085", "width": 1.4}),
+        ends(failed, "failed", symbol="diamond", size=8, color=style.RED),
+    ]
+    values = [value for curve in curves.values() for _, value, _ in curve]
+    return figure(traces, xaxis=axis("iteration"), yaxis=value_axis(survey.metric, values))
+
+
+def _curves(analysis: Analysis, survey: Survey, trials: list[Trial]) -> dict[Trial, Curve]:
+    curves: dict[int, Curve] = {trial.number: [] for trial in trials}
+    for result, _ in analysis._rows:
+        if result.trial in curves and (scores := scores_of(result, survey.objective)) and WORST not in scores:
+            curves[result.trial].append((result.iteration, survey.objective.value(scores[0]), result.trial_id))
+    return {
+        trial: [*curve[: -1 : math.ceil(len(curve) / _MAX_POINTS)], curve[-1]]
+        for trial in trials
+        if (curve := curves[trial.number])
+    }
+
+
+def copies_in(analysis: Analysis) -> list[tuple[int, int, int, int]]:
+    """For each exploit: the donor and the iteration of its checkpoint, and the recipient and its iteration."""
+    copies, iterations = [], defaultdict[int, int](int)
+    for event in analysis._snapshot.events(analysis._state.home.objects):
+        if hasattr(event, "iteration"):
+            iterations[event.trial] = event.iteration  # type: ignore[attr-defined]
+        if isinstance(event, TrialReported | TrialExploited) and (path := event.donated):
+            copies.append((owner_of(path), int(path.rpartition("_")[2]), event.trial, iterations[event.trial]))
+    return copies
+
+
+def lineage(analysis: Analysis, trial: Trial | str | None = None) -> Spec:
+    trials, stints = analysis._state.trials, analysis.ancestry(trial)
+    lives = [[(0, each.number, each.trial_id), (each.iteration, each.number, each.trial_id)] for each in trials]
+    links = [
+        [(saved, donor, hover := f"{trial_id_of(taker)} copied {trial_id_of(donor)}"), (at, taker, hover)]
+        for donor, saved, taker, at in copies_in(analysis)[-_MAX_COPIES:]
+    ]
+    path = [
+        (at, int(stint.trial_id[1:]), f"{stint.trial_id}<br>{label(text.pairs(stint.config), 200)}")
+        for stint in stints
+        for at in (stint.start, stint.end)
+    ]
+    x, y, texts = ([link[1][part] for link in links] for part in range(3))
+    traces = [
+        polylines(lives, style.GREY, 1.5),
+        polylines(links, "rgba(59,125,216,0.35)", 1),
+        scatter(x, y, "markers", "took over a copy", hovertext=texts, marker={"color": style.BLUE, "size": 7}),
+        polylines([path], style.ORANGE, 3.5, f"the weights of {stints[-1].trial_id}" if stints else ""),
+    ]
+    ticked = trials[:: math.ceil(len(trials) / 16)]
+    y_axis = axis(tickvals=[t.number for t in ticked], ticktext=[f"{t} " for t in ticked], autorange="reversed")
+    return figure(traces, xaxis=axis("iteration"), yaxis={**y_axis, "showgrid": False})
+
+
+def schedule(analysis: Analysis, trial: Trial | str | None = None) -> Spec:
+    stints, objects = analysis.ancestry(trial), analysis._state.home.objects
+    holders = {each.path[:length] for each in analysis._parameters for length in range(len(each.path))}
+    configs = [dict(leaves_of(stint.config, (), holders, objects)) for stint in stints]
+    known = {each.path: each for each in analysis._parameters}
+    parameters = []
+    for path in dict.fromkeys(itertools.chain(*configs)):
+        values = {index: config[path] for index, config in enumerate(configs) if path in config}
+        if path in known or len(set(map(repr, values.values()))) > 1:
+            parameters.append(
+                Parameter("/".join(map(str, path)), path, values, getattr(known.get(path), "domains", []))
+            )
+    traces, axes = [], {}
+    for index, parameter in enumerate(parameters[:8]):
+        suffix = str(index + 1) if index else ""
+        places = parameter.values if parameter.is_numeric else parameter.positions
+        steps = [
+            (at, places.get(number), f"{stint.trial_id}<br>{label(parameter.values.get(number))}")
+            for number, stint in enumerate(stints)
+            for at in (stint.start, stint.end)
+        ]
+        traces.append({**polylines([steps], style.ORANGE, 2.5), "yaxis": f"y{suffix}"})
+        axes[f"yaxis{suffix}"] = parameter_axis(parameter)
+    grid = {"rows": len(traces) or 1, "columns": 1, "pattern": "coupled", "ygap": 0.15}
+    return figure(traces, max(340, 130 * len(traces)), grid=grid, xaxis=axis("iteration"), **axes)

@@ -1,0 +1,102 @@
+"""`tuner.Command`."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tuner.errors import InputError, TunerError, brief
+from tuner.execution import session
+from tuner.execution.command import arguments, output
+from tuner.space.domains import is_number
+
+_SHELL_OPERATORS = {"|", "||", "&&", ";", ">", ">>", "<", "&", "2>", "2>&1"}
+_PLAIN_OUTPUT = {"PYTHONUNBUFFERED": "1", "TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat"}
+
+
+class Command:
+    """A trainable that runs a program, with `{name}` in its arguments replaced from the config.
+
+    A line of its output that is a JSON object is a result. So is one that matches `metric_patterns`,
+    which maps each metric to a regular expression with a group around the number.
+    """
+
+    def __init__(self, args: str | Sequence[Any], metric_patterns: Mapping[str, str] | None = None) -> None:
+        self.args = split(args)
+        try:
+            self.metric_patterns = checked_patterns({} if metric_patterns is None else metric_patterns)
+        except InputError as error:
+            raise error.under("metric_patterns") from None
+        script = next((word for word in self.args[1:2] if "." in word and word[0] not in "-{"), self.args[0])
+        self.__name__ = os.path.basename(script).partition(".")[0]
+
+    def __call__(self, config: dict[str, Any]) -> None:
+        from tuner.execution.attempt import Attempt
+        from tuner.execution.command.server import CommandTrial
+
+        if not isinstance(session.current, Attempt):
+            raise TunerError("A Command runs only as a trial. Pass it to tuner.run().")
+        trial = CommandTrial(session.current, output.compiled(self.metric_patterns))
+        trial.run(arguments.filled(self.args, config), config, _environment())
+
+    def __repr__(self) -> str:
+        return f"Command({self.args!r})"
+
+    def _check(self, tree: Any) -> None:
+        """Refuse what would fail in every trial."""
+        arguments.check_placeholders(self.args, tree)
+        program = self.args[0]
+        if arguments.names_in(program) or shutil.which(program, path=_environment()["PATH"]):
+            return
+        if os.path.isfile(program):
+            fix = "Make it executable and name it by a path, as in ./train.sh, or put its interpreter first."
+        elif "=" in program:
+            fix = "To set a variable, start the command with `env`."
+        elif " " in program:
+            fix = "In a list each argument is an item of its own."
+        else:
+            fix = "Install it, or give its path."
+        raise InputError(f"there is no program {program!r} to run. {fix}")
+
+
+def split(command: Any) -> list[str]:
+    """A string is split as a shell would split it, but before any value is put in."""
+    if isinstance(command, str):
+        try:
+            words = shlex.split(command.replace("\\\n", " "))
+            unquoted = shlex.split(command, posix=False) if _SHELL_OPERATORS.intersection(words) else []
+        except ValueError as error:
+            raise InputError(f"cannot be split into arguments ({error}). Close the quote, or give a list.") from None
+        if operator := next((word for word in unquoted if word in _SHELL_OPERATORS), None):
+            raise InputError(f"`{operator}` needs a shell, and none is used. Put that in a script, and run the script.")
+    elif isinstance(command, list | tuple):
+        words = [_word(item, index) for index, item in enumerate(command)]
+    else:
+        raise InputError(f'must be text or a list such as ["python", "train.py", "{{lr}}"], got {brief(command)}.')
+    if not words or not words[0] or any("\0" in word for word in words):
+        raise InputError(f"must name a program, and hold no NUL character; got {brief(command)}.")
+    return words
+
+
+def _word(item: Any, index: int) -> str:
+    if isinstance(item, dict) and list(item.values()) == [None]:  # how YAML reads an unquoted {lr}
+        return f"{{{next(iter(item))}}}"
+    if isinstance(item, os.PathLike):
+        return str(os.fspath(item))
+    if isinstance(item, str | bool) or is_number(item):
+        return arguments.as_text(item)
+    raise InputError(f"must be text, got {brief(item)}. Quote it.", (index,))
+
+
+def checked_patterns(patterns: Any) -> dict[str, str]:
+    return {name: pattern.pattern for name, pattern in output.compiled(patterns).items()}
+
+
+def _environment() -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in ("TUNER_CHECKPOINT", "TUNER_CONFIG")}
+    path = os.pathsep.join([os.environ.get("PATH", os.defpath), os.path.dirname(sys.executable)])
+    return {**inherited, **_PLAIN_OUTPUT, "PATH": path}

@@ -1,0 +1,133 @@
+"""The trial's side of a command: it passes the program's results on, and answers its calls to tuner."""
+
+from __future__ import annotations
+
+import json
+import os
+import selectors
+import shlex
+import signal
+import socket
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from re import Pattern
+from typing import Any
+
+from tuner.errors import TunerError
+from tuner.execution import session
+from tuner.execution.attempt import Attempt
+from tuner.execution.command.arguments import as_text
+from tuner.execution.command.output import result_in
+from tuner.execution.command.program import Program
+from tuner.model.checkpoint import Checkpoint
+
+_MAX_VARIABLE_BYTES = 100_000  # Linux refuses a variable of over 128 KiB
+
+
+class CommandTrial:
+    def __init__(self, attempt: Attempt, patterns: Mapping[str, Pattern[str]]) -> None:
+        self._attempt, self._patterns = attempt, patterns
+        self._offer: _Offer | None = None
+        self._is_waiting = False  # in `tuner.report()`, for its answer
+
+    def run(self, arguments: Sequence[str], config: dict[str, Any], environment: Mapping[str, str]) -> None:
+        with tempfile.TemporaryDirectory(prefix="tuner-") as scratch, socket.socket(socket.AF_UNIX) as self._server:
+            self._server.bind(os.path.join(scratch, "socket"))
+            self._server.listen()
+            variables = {**environment, **self._variables(config, scratch)}
+            self._program = program = Program(arguments, variables, self._on_line)
+            program.selector.register(self._server, selectors.EVENT_READ, self._on_call)
+            try:
+                code = program.run()
+            finally:
+                self._stop_listening()
+                program.end(was_asked=self._is_waiting)
+        if code:
+            raise TunerError(_exit_message(code, arguments, program.last_lines))
+
+    def _variables(self, config: dict[str, Any], scratch: str) -> dict[str, str]:
+        context, text = self._attempt.context, as_text(config)
+        variables = {
+            session.SOCKET_VARIABLE: self._server.getsockname(),
+            "TUNER_TRIAL_ID": context.get_trial_id(),
+            "TUNER_TRIAL_DIR": context.get_trial_dir(),
+            "TUNER_SEED": str(context.get_seed()),
+            "TUNER_CONFIG_FILE": os.path.join(scratch, "config.json"),
+        }
+        with open(variables["TUNER_CONFIG_FILE"], "w", encoding="utf-8", errors="replace") as file:
+            if file.write(text) * (1 if text.isascii() else 4) < _MAX_VARIABLE_BYTES:
+                variables["TUNER_CONFIG"] = text
+        if saved := self._attempt.fetch_checkpoint():
+            self._offer = _Offer(saved.path, os.path.join(scratch, "checkpoint"))
+            variables["TUNER_CHECKPOINT"] = self._offer.path
+        return variables
+
+    def _on_line(self, line: str) -> None:
+        if metrics := result_in(line, self._patterns):
+            self._report(metrics, None)
+
+    def _report(self, metrics: dict[str, Any], checkpoint: str | None) -> None:
+        if self._offer and self._offer.was_used():
+            self._attempt.get_checkpoint()
+        self._offer = None
+        self._attempt.report(metrics, Checkpoint.from_directory(checkpoint) if checkpoint else None)
+
+    def _on_call(self) -> None:
+        connection, _ = self._server.accept()
+        with connection, connection.makefile("rb") as requests:
+            line = requests.readline()
+            if line.endswith(b"\n"):  # or else the caller has died
+                self._is_waiting = True
+                self._serve_earlier_output()
+                answer = self._answer(json.loads(line))
+                self._is_waiting = False
+                with suppress(OSError):
+                    connection.sendall(json.dumps(answer).encode() + b"\n")
+
+    def _serve_earlier_output(self) -> None:
+        key = self._program.selector.unregister(self._server)
+        try:
+            self._program.serve_what_is_ready()
+        finally:
+            self._program.selector.register(self._server, key.events, key.data)
+
+    def _answer(self, request: dict[str, Any]) -> Any:
+        if request["want"] == "report":
+            return self._report(request["metrics"], request["checkpoint"])
+        if request["want"] == "checkpoint":
+            saved = self._attempt.get_checkpoint()
+            return saved and saved.path
+        context = self._attempt.context
+        return {**vars(context), "_resources": context.get_trial_resources().bundles, "metrics": self._attempt.metrics}
+
+    def _stop_listening(self) -> None:
+        self._program.selector.unregister(self._server)
+        self._server.close()
+
+
+class _Offer:
+    """A link to the checkpoint. Its access time tells whether the program went on from there or started over."""
+
+    def __init__(self, target: str, path: str) -> None:
+        self.path = path
+        os.symlink(target, path)
+        self._reset()
+        os.stat(path)
+        if self.was_used():  # or else this filesystem keeps no access times, and the program has to be trusted
+            self._reset()
+        else:
+            os.utime(path, follow_symlinks=False)
+
+    def was_used(self) -> bool:
+        return os.lstat(self.path).st_atime > 0
+
+    def _reset(self) -> None:
+        os.utime(self.path, (0, 1), follow_symlinks=False)
+
+
+def _exit_message(code: int, arguments: Sequence[str], last_lines: Sequence[str]) -> str:
+    how = f"exited with code {code}" if code > 0 else f"was killed: {signal.strsignal(-code)}"
+    cause = f": {last_lines[-1]}" if last_lines and code > 0 else ""
+    output = "".join(f"\n  {line}" for line in last_lines)
+    return f"the command {how}{cause}\nIt was: {shlex.join(arguments)}\nIts last output:{output or ' none'}"
