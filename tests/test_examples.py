@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import tuner
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
@@ -20,3 +22,15 @@ def output_of(folder, *arguments):
 def test_pbt_trains_a_real_network(tmp_path):
     output = output_of(tmp_path, EXAMPLES / "pbt_network.py")
     assert float(re.search(r"Accuracy ([\d.]+)", output)[1]) > 0.9
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize(("name", "limit"), [("shell", 1e-3), ("script", 0.15)])
+def test_programs_that_know_nothing_of_tuner_are_tuned_with_early_stopping(tmp_path, name, limit):
+    file = EXAMPLES / name / f"{name}.yaml"
+    output_of(tmp_path, "-m", "tuner", "run", file, "--name", "exp", "--num-samples", 12, "--set", "seed=0")
+    analysis = tuner.load(tmp_path / "tuner_results" / "exp")
+    assert {trial.status for trial in analysis.trials} == {"TERMINATED"}
+    assert analysis.best_result[analysis.metric] < limit
+    early = [trial for trial in analysis.trials if trial.iteration < 27]
+    assert early and any(len(Path(trial.path, "output.log").read_text().splitlines()) < 27 for trial in early)

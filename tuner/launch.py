@@ -131,6 +131,12 @@ def rehearse(keywords: Mapping[str, Any], count: int) -> tuple[int | None, list[
     return study.experiment.max_trials, [trial.config for trial in trials if trial]
 
 
+def check(keywords: Mapping[str, Any], launch_dir: str) -> None:
+    """Refuse what `launch` would refuse before it starts."""
+    with ExitStack() as stack:
+        _checked_executor(_prepare(given_settings(keywords), launch_dir, stack).study, launch_dir)
+
+
 def _prepare(given: dict[str, Any], launch_dir: str, stack: ExitStack) -> Opening:
     settings = Settings(**given)
     storage = local_path(settings.storage_path or settings.local_dir or "tuner_results")

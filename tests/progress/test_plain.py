@@ -1,7 +1,8 @@
 import pytest
 
 import tuner
-from tuner.progress import display, text
+from tuner.analysis import text
+from tuner.progress import display
 from tuner.progress.gauge import Gauge
 
 SETTINGS = {"metric": "acc", "mode": "max", "config": {"x": tuner.grid_search([1, 3, 2])}}

@@ -24,9 +24,9 @@ def findings_of(analysis: Analysis) -> list[str]:
     state = analysis._state
     findings = [*_shared_failure(analysis), *_diverged(state.trials), *_idle_scheduler(analysis)]
     if state.objective and analysis._ranked(state.objective):
-        if len(state.objective) == 1:
+        if len(state.objective) == 1 and _scheduler_of(analysis).get("type") not in ("pbt", "pb2"):
             survey = analysis._survey()
-            findings += [*_at_bounds(survey), *_levelled_off(survey, is_population=_is_population(analysis))]
+            findings += [*_at_bounds(survey), *_levelled_off(survey)]
     elif state.objective and state.count(Status.TERMINATED):
         findings.append(analysis._why_no_best(state.objective))
     return findings
@@ -80,28 +80,25 @@ def _scheduler_of(analysis: Analysis) -> dict[str, Any]:
     return spec if isinstance(spec, dict) else {}
 
 
-def _is_population(analysis: Analysis) -> bool:
-    return _scheduler_of(analysis).get("type") in ("pbt", "pb2")
-
-
 def _idle_scheduler(analysis: Analysis) -> Iterator[str]:
     spec, state = _scheduler_of(analysis), analysis._state
     finished = state.by_status[Status.TERMINATED].values()
     if spec.get("type", "fifo") == "fifo" or not finished or (len(finished) < 10 and not state.is_complete):
         return
-    if any(t.stop_reason is StopReason.SCHEDULER and "reached max_t" not in str(t.stop_detail) for t in finished):
+    longest = max(trial.iteration for trial in state.trials)
+    stops = (str(trial.stop_detail) for trial in finished if trial.stop_reason is StopReason.SCHEDULER)
+    if longest > 1 and any("reached max_t" not in detail for detail in stops):
         return
     for event in analysis._snapshot.events(state.home.objects):
         decision = event.decision if isinstance(event, TrialReported | TrialExploited) else None
         if decision and decision.action is Action.EXPLOIT:
             return
-    longest = max(trial.iteration for trial in state.trials)
     waits = {name: spec[name] for name in ("grace_period", "burn_in_period", "perturbation_interval") if name in spec}
     late = [name for name, wait in waits.items() if is_number(wait) and wait >= longest]
     if said := next((notice for notice in state.notices if " never acted: " in notice), None):
         why = said.partition(": ")[2]
     elif longest <= 1:
-        why = "each trial reported only once. Report after every epoch."
+        why = "each trial reported only once, so no stop could save anything. Report after every epoch."
     elif spec.get("time_attr") != "training_iteration" and not _was_reported(spec.get("time_attr"), state.trials):
         why = f"no trial reported its time_attr, {spec['time_attr']!r}."
     elif late and spec.get("time_attr") == "training_iteration":
@@ -149,15 +146,15 @@ def _leans(domain: Searchable, values: Sequence[float], is_upper: bool) -> bool:
     gaps = [abs(domain.to_unit(value) - is_upper) for value in values if value in domain]
     is_coarse = domain.size is not None and domain.size <= 30
     is_near = not is_coarse and gaps[0] <= min(max(3 / len(gaps), 0.02), 0.1)
-    good = gaps[: min(max(len(gaps) // 5, 1), 10)]
+    good = gaps[: min(max(len(gaps) // 5, 2), 10)]
     return (is_near or values[0] == domain.from_unit(float(is_upper))) and statistics.fmean(good) <= gaps[0] + 0.2
 
 
-def _levelled_off(survey: Survey, is_population: bool) -> Iterator[str]:
+def _levelled_off(survey: Survey) -> Iterator[str]:
     standings = sorted(
         (each for each in survey.standings if each.trial.is_finished()), key=lambda each: each.trial.number
     )
-    if len(standings) < _LEVEL_FROM_TRIALS or is_population:
+    if len(standings) < _LEVEL_FROM_TRIALS:
         return
     scores = [each.scores[0] for each in standings]
     best = min(scores)

@@ -1,20 +1,18 @@
-"""How much each parameter matters: its total effect on a model of the metric, interactions included."""
+"""How much each parameter matters: its total effect on a Gaussian process of the metric, interactions included."""
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.ensemble import GradientBoostingRegressor
 
 from tuner.analysis.parameters import Parameter, Survey
 from tuner.errors import TunerError
+from tuner.search.cube import Array
+from tuner.search.gaussian_process import GaussianProcess
+from tuner.search.model_based import single_threaded
 
 MIN_TRIALS = 5
-_MAX_ROWS = 2_000
-_MAX_CATEGORIES = 30
-_SHUFFLED_ROWS = 4_000
+_MAX_TRIALS = 400
+_PAIRS = 2_000
 
 
 def importance(survey: Survey) -> dict[str, float]:
@@ -23,48 +21,41 @@ def importance(survey: Survey) -> dict[str, float]:
             f"Importance needs at least {MIN_TRIALS} trials with a finite {survey.metric!r}, and there are "
             f"{len(survey.standings)}. Run more."
         )
-    if not survey.parameters:
+    parameters, rng = survey.parameters, np.random.default_rng(0)
+    if not parameters:
         return {}
-    rng = np.random.default_rng(0)
-    standings = [survey.standings[index] for index in rng.permutation(len(survey.standings))[:_MAX_ROWS]]
-    trials = [standing.trial.number for standing in standings]
-    y = _tamed(np.array([standing.scores[0] for standing in standings]))
-    columns = np.array([[each.positions.get(trial, np.nan) for trial in trials] for each in survey.parameters])
-    # A parameter that is switched off gets random values. Otherwise its absence would stand in for its parent.
-    copies = min(4, _MAX_ROWS // len(trials)) if np.isnan(columns).any() else 1
-    columns, y = np.tile(columns, copies), np.tile(y, copies)
-    blocks = [_encoded(_filled(column, rng), each) for column, each in zip(columns, survey.parameters, strict=True)]
-    model = GradientBoostingRegressor(
-        n_estimators=120, max_depth=4, subsample=0.6, min_samples_leaf=copies * (1 + (len(trials) > 20)), random_state=0
-    ).fit(np.hstack(blocks), y)
-
-    rows = np.resize(np.arange(len(y)), _SHUFFLED_ROWS)
-    blocks_at_rows = [block[rows] for block in blocks]
-    before, effects = model.predict(np.hstack(blocks_at_rows)), {}
-    for index, parameter in enumerate(survey.parameters):
-        changed = [*blocks_at_rows[:index], rng.choice(blocks[index], len(rows)), *blocks_at_rows[index + 1 :]]
-        is_on = ~np.isnan(columns[index][rows])
-        effects[parameter.name] = float(np.mean(is_on * (model.predict(np.hstack(changed)) - before) ** 2))
-    total = sum(effects.values()) or 1.0
+    standings = [survey.standings[index] for index in rng.permutation(len(survey.standings))[:_MAX_TRIALS]]
+    x = np.array([[each.units.get(standing.trial.number, np.nan) for each in parameters] for standing in standings])
+    model = GaussianProcess(np.array([each.is_numeric for each in parameters]))
+    rows, donors = np.resize(np.arange(len(x)), _PAIRS), x[rng.integers(len(x), size=_PAIRS)]
+    with single_threaded():
+        model.fit(x, _tamed(np.array([standing.scores[0] for standing in standings])))
+        before, effects = model.predict(x)[0][rows], {}
+        for index, parameter in enumerate(parameters):
+            after = model.predict(_with_another_value(x[rows], donors, index, parameters, rng))[0]
+            effects[parameter.name] = float(np.mean((after - before) ** 2))
+    total = sum(effects.values()) if max(effects.values()) > 1e-12 else np.inf
     return {name: effects[name] / total for name in sorted(effects, key=lambda name: -effects[name])}
 
 
-def _tamed(scores: NDArray[Any]) -> NDArray[Any]:
-    """One diverged trial would otherwise be all of the variation."""
-    scores = scores / (np.abs(scores).max() or 1)
+def _with_another_value(
+    x: Array, donors: Array, index: int, parameters: list[Parameter], rng: np.random.Generator
+) -> Array:
+    """Only where the parameter is switched on. Another option of a choice brings its own parameters along."""
+    changed, is_on, branch = x.copy(), ~np.isnan(x[:, index]), parameters[index].branch
+    donors = donors[~np.isnan(donors[:, index])]
+    if len(donors):
+        donors = donors[rng.integers(len(donors), size=len(x))]
+        moves = [each is parameters[index] or each.path[: len(branch)] == branch != () for each in parameters]
+        cells = np.ix_(is_on & (donors[:, index] != x[:, index]), moves)
+        changed[cells] = donors[cells]
+    return changed
+
+
+def _tamed(scores: Array) -> Array:
+    """Standardised and clipped: one diverged trial would otherwise be all of the variation."""
+    scores = scores / 8  # so that what follows cannot overflow
     best, high = scores.min(), np.quantile(scores, 0.9, method="lower")
-    scores = np.minimum(scores, high + 2 * (high - best)) if high > best else scores
+    scores = np.minimum(scores, scores[scores <= high + 2 * (high - best)].max()) if high > best else scores
     scores = (scores - best) / (scores.max() - best or 1)
     return (scores - scores.mean()) / (scores.std() or 1)
-
-
-def _filled(column: NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
-    known = column[~np.isnan(column)]
-    return np.where(np.isnan(column), rng.choice(known, len(column)) if len(known) else 0, column)
-
-
-def _encoded(column: NDArray[Any], parameter: Parameter) -> NDArray[Any]:
-    distinct, ranks, counts = np.unique(column, return_inverse=True, return_counts=True)
-    if parameter.is_numeric:  # trees need only the order, and ranks cannot overflow
-        return ranks[:, None].astype(float)
-    return (column[:, None] == distinct[np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES]]).astype(float)

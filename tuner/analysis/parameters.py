@@ -25,6 +25,7 @@ class Parameter:
     path: Path
     values: dict[int, Any]  # by trial, where it is switched on
     domains: list[Domain]  # several, if the options of a choice each have one here
+    branch: Path = ()  # the choice whose options this tells apart, as "name" does in {"name": "sgd", ...}
 
     @cached_property
     def is_numeric(self) -> bool:
@@ -57,6 +58,12 @@ class Parameter:
         index = {label: float(place) for place, label in enumerate(self.categories)}
         return {trial: index[label] for trial, label in self.labels.items()}
 
+    @cached_property
+    def units(self) -> dict[int, float]:
+        """The positions, scaled to lie from 0 to 1."""
+        low, high = min(self.positions.values()), max(self.positions.values())
+        return {trial: (at - low) / (high - low) if high > low else 0.5 for trial, at in self.positions.items()}
+
 
 class Survey(NamedTuple):
     """The trials that have a finite last value of one metric, best first."""
@@ -85,7 +92,8 @@ def parameters_of(record: Record, trials: Sequence[Trial]) -> list[Parameter]:
     parameters, names = [], set()
     for path, values in columns.items():
         name = "/".join(map(str, path))
-        parameter = Parameter(name + "'" * (name in names), path, values, domains.get(path, []))
+        around = [path[:length] for length in range(len(path)) if path[:length] in domains and path not in domains]
+        parameter = Parameter(name + "'" * (name in names), path, values, domains.get(path, []), *around[-1:])
         if len(set(map(repr, values.values()))) > 1:
             parameters.append(parameter)
             names.add(parameter.name)

@@ -29,7 +29,8 @@ def tally(analysis: Analysis) -> str:
         "cut short by the time budget": sum(t.stop_reason is StopReason.TIME_BUDGET for t in finished),
     }
     listed = ", ".join(f"{count} {words}" for words, count in notes.items() if count)
-    return f"{text.counts(state)}{f' ({listed})' if listed else ''}, in {text.duration(state.elapsed_s())}"
+    counts = text.counts(state).replace(" finished", f" finished ({listed})" if listed else " finished")
+    return f"{counts}, in {text.duration(state.elapsed_s())}"
 
 
 def best_lines(analysis: Analysis) -> list[str]:

@@ -15,7 +15,7 @@ from tuner.cli.experiment_file import WrittenExperiment, apply_overrides, experi
 from tuner.engine.recording import relocated
 from tuner.errors import InputError, did_you_mean
 from tuner.execution.command.arguments import filled
-from tuner.launch import Outcome, launch, rehearse
+from tuner.launch import Outcome, check, launch, rehearse
 from tuner.storage.folder import local_path, read_record
 
 _SAMPLES_SHOWN = 5
@@ -35,7 +35,7 @@ def run_file(path: str, overrides: Sequence[str], dry_run: bool, flags: Mapping[
             if dry_run:
                 _show_rehearsal(f"{path}: {experiment.name}" if has_several else path, settings)
             elif has_several:  # a slip in the last should not wait for the others to end
-                rehearse(settings, 0)
+                check(settings, os.getcwd())
     worst = 0
     for experiment, settings in () if dry_run else planned:
         with experiment.errors_located():

@@ -77,7 +77,7 @@ def parallel_coordinates(survey: Survey) -> Spec:
     shown = thinned(survey.standings, _MAX_LINES)
     outcome = Parameter(survey.metric, (), {each.trial.number: survey.value(each) for each in shown}, [])
     axes = [*survey.parameters[: _MAX_PARAMETERS // 2], outcome]
-    heights = [_scaled(each.positions) for each in axes]
+    heights = [each.units for each in axes]
     lines = [
         [(place, height.get(each.trial.number), hover) for place, height in enumerate(heights)]
         for each, hover in zip(shown, _hover(survey, shown), strict=True)
@@ -88,20 +88,20 @@ def parallel_coordinates(survey: Survey) -> Spec:
     traces = [style.polylines(lines[slice(*cut)], colour, width, name) for cut, colour, width, name in bands][::-1]
     notes = [note for place, each in enumerate(axes) for note in _ticks_of(each, heights[place], place)]
     titles: Spec = {"tickvals": list(range(len(axes))), "ticktext": [label(each.name, 22) for each in axes]}
-    x_axis = axis(range=[-0.45, len(axes) - 0.9], **titles) | {"gridcolor": style.GREY}
+    x_axis = axis(range=[-0.45, len(axes) - 0.6], **titles) | {"gridcolor": style.GREY}
     return figure(traces, 400, xaxis=x_axis, yaxis={"visible": False, "range": [-0.05, 1.05]}, annotations=notes)
-
-
-def _scaled(positions: Mapping[int, float]) -> dict[int, float]:
-    low, high = min(positions.values()), max(positions.values())
-    return {trial: (at - low) / (high - low) if high > low else 0.5 for trial, at in positions.items()}
 
 
 def _ticks_of(parameter: Parameter, heights: Mapping[int, float], place: int) -> list[Spec]:
     """Values that trials really had, as near as can be to even steps."""
     steps = 4 if parameter.is_numeric else min(len(parameter.categories), 12) - 1
     trials = {min(heights, key=lambda trial: abs(heights[trial] - step / steps)) for step in range(steps + 1)}
-    texts = {heights[t]: f"{parameter.values[t]:.3g}" if parameter.is_numeric else parameter.labels[t] for t in trials}
+    texts: dict[float, str] = {}
+    for trial in sorted(trials, key=lambda trial: -abs(heights[trial] - 0.5)):
+        if all(abs(heights[trial] - taken) > 0.06 for taken in texts):
+            texts[heights[trial]] = (
+                f"{parameter.values[trial]:.3g}" if parameter.is_numeric else parameter.labels[trial]
+            )
     looks = {"xanchor": "right", "showarrow": False, "font": {"size": 11, "color": "#344054"}}
     backing = {"bgcolor": "rgba(255,255,255,0.8)", "xshift": -2}
     return [{"x": place, "y": height, "text": label(text, 14), **looks, **backing} for height, text in texts.items()]

@@ -37,7 +37,7 @@ def figure(traces: Iterable[Spec], height: int = 340, **layout: Any) -> Spec:
 
 
 def axis(title: str = "", **more: Any) -> Spec:
-    looks = {"gridcolor": _GRID, "zeroline": False, "automargin": True, "exponentformat": "e"}
+    looks = {"gridcolor": _GRID, "zeroline": False, "automargin": True, "exponentformat": "e", "minexponent": 5}
     return {"title": {"text": label(title), "standoff": 8}, **looks, **more}
 
 
@@ -67,7 +67,8 @@ def polylines(lines: Iterable[Sequence[tuple[Any, Any, str]]], colour: str, widt
     """Many lines of (x, y, hover text) as one trace, which draws far faster than a trace for each."""
     points = [point for line in lines for point in (*line, (None, None, ""))]
     x, y, hover = zip(*points, strict=True) if points else ((), (), ())
-    return scatter(x, y, "lines", name, hovertext=list(hover), line={"color": colour, "width": width})
+    looks = {"color": colour, "width": width, "simplify": False}  # or the shortest lines would not be drawn
+    return scatter(x, y, "lines", name, hovertext=list(hover), line=looks)
 
 
 def thinned(best_first: Sequence[T], limit: int) -> list[T]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,7 +17,8 @@ from tuner.model.trial import Status, Trial
 if TYPE_CHECKING:
     from tuner.analysis.analysis import Analysis
 
-_MAX_SPANS = 20_000
+_MAX_SPANS = 10_000
+_NARROWEST = 1 / 300  # of the width
 _COLOURS = {
     "finished": style.BLUE,
     "stopped early": style.GREY,
@@ -37,18 +39,33 @@ class _Span(NamedTuple):
 
 def worker_timeline(analysis: Analysis) -> Spec:
     """A worker is a place for one running trial. The time between runs is left out."""
-    spans = list(_spans(analysis))[-_MAX_SPANS:]
+    spans = list(_spans(analysis))
     longest, workers = max((s.end for s in spans), default=1), max((s.worker for s in spans), default=0) + 1
     unit, seconds = ("hours", 3600) if longest > 3 * 3600 else ("minutes", 60) if longest > 300 else ("seconds", 1)
     lines = defaultdict(list)
-    for span in spans:
-        gap = min(longest / 1000, (span.end - span.start) / 4)  # so that neighbours stay apart
+    for span in _visible(spans, longest * max(_NARROWEST, workers / _MAX_SPANS)):
+        gap = min(longest / 1000, (span.end - span.start) / 10)  # so that neighbours stay apart
         hover = f"{span.trial_id} {span.outcome}"
-        lines[span.outcome].append([(round(t / seconds, 4), span.worker, hover) for t in (span.start, span.end - gap)])
+        lines[span.outcome].append([(round(t / seconds, 6), span.worker, hover) for t in (span.start, span.end - gap)])
     width = min(max(170 / workers, 1), 26)
     traces = [polylines(lines[name], colour, width, name) for name, colour in _COLOURS.items()]
     y_axis = axis("worker", range=[workers - 0.4, -0.6], showgrid=False, dtick=max(workers // 8, 1))
     return figure(traces, xaxis=axis(unit), yaxis=y_axis, showlegend=True)
+
+
+def _visible(spans: list[_Span], shortest: float) -> Iterator[_Span]:
+    """Neighbours that are too short to see are joined, under the outcome of the longest."""
+    groups: dict[int, list[list[_Span]]] = defaultdict(list)
+    for span in spans:
+        lane = groups[span.worker]
+        if lane and span.end - lane[-1][0].start < shortest:
+            lane[-1].append(span)
+        else:
+            lane.append([span])
+    for group in itertools.chain(*groups.values()):
+        first, longest = group[0], max(group, key=lambda span: span.end - span.start)
+        name = first.trial_id + f" and {len(group) - 1} more" * (len(group) > 1)
+        yield longest._replace(trial_id=name, start=first.start, end=group[-1].end)
 
 
 def _spans(analysis: Analysis) -> Iterator[_Span]:
