@@ -1,18 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CORE := .venv/.core
 INSTALLED := .venv/.installed
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: install browser demo test lint
+.PHONY: install browser demo test test-backends lint
 
 install: $(INSTALLED) browser
 
-$(INSTALLED): setup.cfg
+$(CORE): setup.cfg
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(INSTALLED): $(CORE)
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
-demo: $(INSTALLED)
+demo: $(CORE)
 	$(BIN)/tuner run examples/digits/digits.yaml
 
 # The report's tests open it in a browser.
@@ -24,6 +29,20 @@ browser:
 
 test: $(INSTALLED) browser
 	$(BIN)/python -m pytest $(ARGS)
+
+# Horovod builds only against an old TensorFlow, and takes about five minutes to.
+BACKENDS := .venv-backends
+$(BACKENDS)/.installed:
+	$(PYTHON) -m venv $(BACKENDS)
+	$(BACKENDS)/bin/python -m pip install --quiet 'setuptools<70' wheel 'cmake<4' tensorflow-cpu==2.15.1 \
+	  pytest pytest-timeout hypothesis --editable .
+	PATH="$(CURDIR)/$(BACKENDS)/bin:$$PATH" HOROVOD_WITH_TENSORFLOW=1 HOROVOD_WITH_GLOO=1 HOROVOD_WITHOUT_PYTORCH=1 \
+	  HOROVOD_WITHOUT_MXNET=1 HOROVOD_WITHOUT_MPI=1 MAKEFLAGS=-j2 \
+	  $(BACKENDS)/bin/python -m pip install --quiet --no-build-isolation horovod==0.28.1
+	touch $@
+
+test-backends: $(BACKENDS)/.installed
+	$(BACKENDS)/bin/python -m pytest tests/backends/test_backends.py $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

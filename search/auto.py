@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tuner.model.events import TrialCreated, TrialEvent
+from tuner.model.plugin import flag
 from tuner.search.base import Answer
 from tuner.search.cube import Array
 from tuner.search.gp import gp_candidates
@@ -25,10 +26,23 @@ _GP_MAX_OBJECTIVES = 4
 class AutoSearch(ModelBasedSearcher):
     """A Gaussian process while it is affordable and can tell dimensions apart, and TPE beyond that.
 
-    With no metric, or a budget too small to learn from, it is random search.
+    With no metric, or a budget too small to learn from, it is random search. With `run_all_samples` it
+    repeats configs once a finite space is used up, instead of ending.
     """
 
     needs_metric = False
+
+    def __init__(
+        self,
+        metric: str | Sequence[str] | None = None,
+        mode: str | Sequence[str] | None = None,
+        points_to_evaluate: Sequence[Mapping[str, Any]] | None = None,
+        n_initial_points: int = 5,
+        seed: int | None = None,
+        run_all_samples: bool = False,
+    ) -> None:
+        super().__init__(metric, mode, points_to_evaluate, n_initial_points, seed)
+        self.run_all_samples = flag("run_all_samples", run_all_samples)
 
     def setup(self, space: Space, seed: int) -> None:
         super().setup(space, seed)

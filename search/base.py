@@ -36,6 +36,7 @@ class Searcher(Plugin):
     space: Space  # set before `setup`, like `objective` and `budget`
 
     allow_repeats = True  # if False, a config that was already tried is replaced by one that was not
+    run_all_samples = False  # once a finite space is used up, go on with random repeats
     is_instant = False  # if False, `suggest` runs on a background thread
     max_concurrent: int | None = None
     points_to_evaluate: Sequence[Mapping[str, Any]] | None = None

@@ -14,7 +14,14 @@ from tuner.space.space import Space
 if TYPE_CHECKING:
     from numpy.random import Generator
 
-_FROM_SEARCHER = ("needs_metric", "multi_objective", "allow_repeats", "is_instant", "constant_grid_search")
+_FROM_SEARCHER = (
+    "needs_metric",
+    "multi_objective",
+    "allow_repeats",
+    "is_instant",
+    "constant_grid_search",
+    "run_all_samples",
+)
 _TO_SEARCHER = ("space", "objective", "budget", "allow_repeats")
 
 

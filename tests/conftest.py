@@ -1,10 +1,12 @@
 import functools
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import tuner
 
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )

@@ -12,7 +12,16 @@ from tuner.engine.settings import FIELDS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-WHOLE_PROGRAMS = ["README.md", "docs/spaces.md", "docs/ask-tell.md", "docs/searchers.md", "docs/schedulers.md"]
+WHOLE_PROGRAMS = [
+    "README.md",
+    "docs/spaces.md",
+    "docs/ask-tell.md",
+    "docs/searchers.md",
+    "docs/schedulers.md",
+    "docs/from-optuna.md",
+    "docs/integrations.md",
+    "docs/distributed.md",
+]
 
 
 def settings_table():

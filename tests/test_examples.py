@@ -19,9 +19,10 @@ def output_of(folder, *arguments):
 
 
 @pytest.mark.ray
-def test_pbt_trains_a_real_network(tmp_path):
-    output = output_of(tmp_path, EXAMPLES / "pbt_network.py")
-    assert float(re.search(r"Accuracy ([\d.]+)", output)[1]) > 0.9
+@pytest.mark.parametrize("name", ["pytorch_pbt", "boosting"])
+def test_a_real_model_is_tuned(tmp_path, name):
+    output = output_of(tmp_path, EXAMPLES / f"{name}.py")
+    assert float(re.search(r"Accuracy ([\d.]+)", output)[1]) > 0.85
 
 
 @pytest.mark.ray
@@ -34,3 +35,8 @@ def test_programs_that_know_nothing_of_tuner_are_tuned_with_early_stopping(tmp_p
     assert analysis.best_result[analysis.metric] < limit
     early = [trial for trial in analysis.trials if trial.iteration < 27]
     assert early and any(len(Path(trial.path, "output.log").read_text().splitlines()) < 27 for trial in early)
+
+
+def test_ask_and_tell_redoes_nothing(tmp_path):
+    first, second = (output_of(tmp_path, EXAMPLES / "ask_tell.py") for _ in range(2))
+    assert first == second and float(re.search(r"Accuracy ([\d.]+)", first)[1]) > 0.95

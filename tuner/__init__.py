@@ -8,14 +8,27 @@ from typing import TYPE_CHECKING, Any
 from tuner.version import __version__
 
 if TYPE_CHECKING:
-    from tuner import schedulers, search
+    from tuner import distributed as distributed
+    from tuner import integrations, schedulers, search, stopper
     from tuner.analysis import Analysis, load
     from tuner.analysis import Analysis as ExperimentAnalysis
     from tuner.engine.ask_tell import Study
     from tuner.errors import TunerError
+    from tuner.errors import TunerError as TuneError
     from tuner.execution.command.command import Command
     from tuner.execution.session import get_checkpoint, get_context, report
-    from tuner.execution.trainable import Trainable, with_parameters, with_resources
+    from tuner.execution.trainable import Trainable, register_trainable, with_parameters, with_resources
+    from tuner.integrations.ray_configs import (
+        CheckpointConfig,
+        FailureConfig,
+        PlacementGroupFactory,
+        RunConfig,
+        TuneConfig,
+    )
+    from tuner.integrations.ray_reporter import CLIReporter
+    from tuner.integrations.ray_results import Result, ResultGrid
+    from tuner.integrations.ray_tuner import Tuner, run_experiments
+    from tuner.integrations.sklearn import TunerSearchCV
     from tuner.launch import run
     from tuner.model.checkpoint import Checkpoint
     from tuner.model.hooks import Callback, Stopper
@@ -36,6 +49,13 @@ if TYPE_CHECKING:
         sample_from,
         uniform,
     )  # fmt: skip
+    from tuner.stopper import (
+        CombinedStopper,
+        ExperimentPlateauStopper,
+        MaximumIterationStopper,
+        TimeoutStopper,
+        TrialPlateauStopper,
+    )
 
 # Each name is imported when it is first used, so that `import tuner` costs almost nothing.
 _HOMES = {
@@ -44,24 +64,44 @@ _HOMES = {
     "errors": "TunerError",
     "execution.command.command": "Command",
     "execution.session": "get_checkpoint get_context report",
-    "execution.trainable": "Trainable with_parameters with_resources",
+    "execution.trainable": "Trainable register_trainable with_parameters with_resources",
+    "integrations.ray_configs": "CheckpointConfig FailureConfig PlacementGroupFactory RunConfig TuneConfig",
+    "integrations.ray_reporter": "CLIReporter",
+    "integrations.ray_results": "Result ResultGrid",
+    "integrations.ray_tuner": "Tuner run_experiments",
+    "integrations.sklearn": "TunerSearchCV",
     "launch": "run",
     "model.checkpoint": "Checkpoint",
     "model.hooks": "Callback Stopper",
     "model.trial": "Trial",
     "space.constructors": "choice grid_search lograndint loguniform ordinal qlograndint qloguniform qrandint "
     "qrandn quniform randint randn sample_from uniform",
+    "stopper": "CombinedStopper ExperimentPlateauStopper MaximumIterationStopper TimeoutStopper TrialPlateauStopper",
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
-_ALIASES = {"ExperimentAnalysis": "Analysis"}
-_SUBPACKAGES = ("schedulers", "search")
+_ALIASES = {"ExperimentAnalysis": "Analysis", "TuneError": "TunerError"}
+_SUBPACKAGES = ("distributed", "integrations", "schedulers", "search", "stopper")
+# Names of Ray Tune's that tuner lacks.
+_INSTEAD = {
+    "Experiment": "Give run_experiments a dict, or use run().",
+    "JupyterNotebookReporter": "Leave it out: a notebook gets live progress by itself.",
+    "ProgressReporter": "Any object with report(trials, done) will do.",
+    "ResumeConfig": "Use resume_errored or restart_errored.",
+    "SyncConfig": "Leave it out: checkpoints reach the driver's folder by themselves.",
+    "create_scheduler": 'Write scheduler={"type": name, ...}.',
+    "create_searcher": 'Write search_alg={"type": name, ...}.',
+    "register_env": "Give the function that makes the environment as config's env.",
+}
 
 __all__ = [
-    "Analysis", "Callback", "Checkpoint", "Command", "ExperimentAnalysis", "Stopper", "Study", "Trainable", "Trial",
-    "TunerError", "__version__", "choice", "get_checkpoint", "get_context", "grid_search", "load",
-    "lograndint", "loguniform", "ordinal", "qlograndint", "qloguniform", "qrandint", "qrandn", "quniform",
-    "randint", "randn", "report", "run", "sample_from", "schedulers", "search", "uniform",
-    "with_parameters", "with_resources",
+    "Analysis", "CLIReporter", "Callback", "Checkpoint", "CheckpointConfig", "CombinedStopper", "Command",
+    "ExperimentAnalysis", "ExperimentPlateauStopper", "FailureConfig", "MaximumIterationStopper",
+    "PlacementGroupFactory", "Result", "ResultGrid", "RunConfig", "Stopper", "Study", "TimeoutStopper", "Trainable",
+    "Trial", "TrialPlateauStopper", "TuneConfig", "TuneError", "Tuner", "TunerError", "TunerSearchCV",
+    "__version__", "choice", "get_checkpoint", "get_context", "grid_search", "integrations", "load", "lograndint",
+    "loguniform", "ordinal", "qlograndint", "qloguniform", "qrandint", "qrandn", "quniform", "randint", "randn",
+    "register_trainable", "report", "run", "run_experiments", "sample_from", "schedulers", "search", "stopper",
+    "uniform", "with_parameters", "with_resources",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:  # or type checkers would accept any misspelt name
@@ -71,7 +111,7 @@ if not TYPE_CHECKING:  # or type checkers would accept any misspelt name
         if name in _SUBPACKAGES:
             return importlib.import_module(f"tuner.{name}")
         if real_name not in _MODULE_OF:
-            raise AttributeError(f"module 'tuner' has no attribute {name!r}")
+            raise AttributeError(f"module 'tuner' has no attribute {name!r}. {_INSTEAD.get(name, '')}".rstrip(". "))
         value = globals()[name] = getattr(importlib.import_module(f"tuner.{_MODULE_OF[real_name]}"), real_name)
         return value
 

@@ -140,7 +140,7 @@ def check(keywords: Mapping[str, Any], launch_dir: str) -> None:
 def _prepare(given: dict[str, Any], launch_dir: str, stack: ExitStack) -> Opening:
     settings = Settings(**given)
     storage = local_path(settings.storage_path or settings.local_dir or "tuner_results")
-    wants_resume = settings.resume or (settings.resume_errored and "resume" not in given)
+    wants_resume = settings.resume or (settings.retries_errored and "resume" not in given)
     if wants_resume and not settings.name:
         raise InputError("needs the name of the experiment to go on with. Give name too.", ("resume",))
     if settings.name:
@@ -177,7 +177,7 @@ def _checked_executor(study: StudyCore, launch_dir: str) -> Callable[[], Executo
         settings.reuse_actors,
     )
     study.proposer.check_first_config()
-    if settings.executor == "inline" or (study.finished and not settings.resume_errored):
+    if settings.executor == "inline" or (study.finished and not settings.retries_errored):
         return lambda: InlineExecutor(trainable, plan)
 
     from tuner.execution.ray import cluster, executor, payload, sources
@@ -194,7 +194,7 @@ def _drive(study: StudyCore, make_executor: Callable[[], Executor], interrupts: 
         executor = make_executor()
     with closing(executor), _display_for(study, executor) as display:
         witness = Witness(study, display, echoes_output=executor.is_concurrent)
-        witness.callbacks.call("setup", experiment_path=study.folder)
+        witness.callbacks.set_up()
         runner = TrialRunner(study, executor, witness, interrupts)
         try:
             study.record(RunStarted(time=executor.now()))  # the clock starts now that Ray is up

@@ -48,7 +48,11 @@ def test_name_picks_one_and_resume_starts_those_never_reached(run_text, tmp_path
     [
         ("local_dir", "locl_dir", "old.yaml:13: locl_dir: there is no such setting. Did you mean 'local_dir'"),
         ("{cpu: 1}", "{cpus: 1}", "old.yaml:14: resources_per_trial.cpus: is not a resource"),
-        ("run: train.py:train\n  local", "run: Nothing\n  local", "old.yaml:12: run: 'Nothing' names no code"),
+        (
+            "run: train.py:train\n  local",
+            "run: Nothing\n  local",
+            "old.yaml:12: trainable: 'Nothing' does not name code",
+        ),
         ("second:", "seed: 1\nsecond:", "old.yaml:10: seed: is beside named experiments"),
         ("repeat: 2", "repeat: 2\n  num_samples: 2", "old.yaml:6: repeat: is an older name for num_samples"),
     ],

@@ -226,3 +226,8 @@ def test_an_interrupted_run_is_resumable(run_yaml, cli, number, code):
     assert f"interrupted; go on with `tuner resume {FOLDER}`" in cli("status", FOLDER).stdout
     assert cli("resume", FOLDER).exit_code == 0
     assert json.loads(cli("status", FOLDER, "--json").stdout)["counts"]["TERMINATED"] == 3
+
+
+def test_a_logger_can_be_named_in_the_file(run_yaml, tmp_path):
+    assert run_yaml("callbacks: [tensorboard]").exit_code == 0
+    assert list(tmp_path.glob("tuner_results/exp/tensorboard/t00000/events.*"))

@@ -103,6 +103,18 @@ class Analysis(Plots):
         """That of `best_result`, or else the latest before it."""
         return self._best_last.checkpoint
 
+    @property
+    def best_dataframe(self) -> pd.DataFrame:
+        return self.trial_dataframes[self.best_trial.trial_id]
+
+    @property
+    def results(self) -> dict[str, dict[str, Any]]:
+        """Each trial's last result, by its id."""
+        return {trial.trial_id: trial.last_result for trial in self._state.trials}
+
+    def get_last_checkpoint(self, trial: Trial | str | None = None) -> Checkpoint | None:
+        return (self.best_trial if trial is None else self._own(trial)).checkpoint
+
     def best(self, metric: str | None = None, mode: str | None = None, scope: str = "last") -> Best:
         """Trial, config, metrics and checkpoint together. With `scope="all"`, of the single best step."""
         return best_from(self._winner(self._objective_for(metric, mode), scope))

@@ -38,6 +38,7 @@ def _latest_values(rows: Iterable[Row], trials: Sequence[Trial]) -> dict[int, Fl
 def _trial_row(trial: Trial, result: dict[str, Any]) -> Flat:
     reason = trial.stop_reason and str(trial.stop_reason)
     own = {"trial_id": trial.trial_id, "status": str(trial.status), "stop_reason": reason}
+    own.update({"trial_name": trial._created.name} if trial._created.name else {})
     metrics = flatten(result)
     # A metric may be called "status" too.
     kept = {f"result/{k}" if k in own else k: v for k, v in metrics.items() if k != "trial_id"}

@@ -68,7 +68,7 @@ def short(value: object, limit: int = 20) -> str:
 def trial_columns(trials: Sequence[Trial], metrics: Sequence[str]) -> list[tuple[str, list[str]]]:
     """The heading and cells of each column of a small table, with only the parameters that differ."""
     columns = [
-        ("trial", [trial.trial_id for trial in trials]),
+        ("trial", [trial.trial_name for trial in trials]),
         ("status", [str(trial.status) for trial in trials]),
         ("iter", [str(trial.iteration) for trial in trials]),
         ("time", [duration(trial._last.total_s) if trial._last else "" for trial in trials]),

@@ -16,12 +16,13 @@ from tuner.cli import ray_form, yaml_reader
 from tuner.cli.yaml_reader import Node, YamlError
 from tuner.cli.yaml_space import with_domains
 from tuner.engine.checks import within
+from tuner.engine.ray_keywords import translated
 from tuner.engine.settings import check_names
 from tuner.errors import InputError, Path, brief, closest, dotted
 from tuner.execution.code import anchored
 from tuner.execution.command.command import split
 
-_CODE_SETTINGS = ("trainable", "stop", "constraint")
+_CODE_SETTINGS = ("trainable", "stop", "constraint", "trial_name_creator")
 _PLUGIN_SETTINGS = ("search_alg", "scheduler", "callbacks")
 
 
@@ -80,14 +81,14 @@ class WrittenExperiment:
 
 def settings_from(data: Mapping[Any, Any], folder: str) -> dict[str, Any]:
     """Domains are built, and files that hold code are found relative to `folder`."""
-    check_names(data)
+    check_names(data := translated(data))
     settings = dict(data)
     for name, value in data.items():
         if name == "config":
             settings[name] = with_domains(value, (name,))
         elif name == "command" and value is not None:
             settings[name] = _with_script_anchored(within(name, split, value), folder)
-        elif name in _CODE_SETTINGS and isinstance(value, str):
+        elif name in _CODE_SETTINGS and isinstance(value, str) and (":" in value or name != "trainable"):
             settings[name] = within(name, lambda reference: anchored(reference, folder), value)
         elif name in _PLUGIN_SETTINGS:
             settings[name] = within(name, lambda spec: _anchored_spec(spec, folder), with_domains(value, (name,)))

@@ -29,6 +29,8 @@ def _trial_named(analysis: Analysis, wanted: str) -> Trial:
     digits, trials = wanted.removeprefix("t"), analysis.trials
     if digits.isdecimal() and len(digits) < 20 and int(digits) < len(trials):
         return trials[int(digits)]
+    if named := [trial for trial in trials if trial.trial_name == wanted]:
+        return named[0]
     known = f"Its trials are {trials[0]} to {trials[-1]}." if trials else "It has no trials yet."
     raise InputError(f"{analysis.experiment_path} has no trial {wanted!r}. {known}")
 

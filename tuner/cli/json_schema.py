@@ -11,7 +11,7 @@ from typing import Any
 
 from tuner.cli.ray_form import RENAMED
 from tuner.engine.settings import FIELDS, Settings
-from tuner.engine.specs import NAMED
+from tuner.engine.specs import NAMED, class_named
 from tuner.model.hooks import Callback
 from tuner.schedulers import TrialScheduler
 from tuner.search import Searcher
@@ -83,7 +83,8 @@ def _of_type(hint: Any) -> Schema:
 
 def _plugin(base: type) -> Schema:
     forms: list[Schema] = [_OWN_CLASS, {"type": "object", "required": ["type"], "properties": {"type": _OWN_CLASS}}]
-    for name, kind in NAMED[base].items():
+    for name in NAMED[base]:
+        kind = class_named(name, base)
         arguments = {
             each.name: {"default": each.default} if type(each.default) in _TYPE_NAMES else {}
             for each in list(inspect.signature(kind.__init__).parameters.values())[1:]  # type: ignore[misc]

@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from tuner.cli.yaml_reader import Node
-from tuner.errors import InputError, did_you_mean
+from tuner.errors import InputError
 
 RENAMED = {"run": "trainable", "repeat": "num_samples", "trial_resources": "resources_per_trial"}
-_BUILT_IN: dict[str, str] = {}
 _WHAT_TO_RUN = {"run", "trainable", "command"}
 
 
@@ -21,11 +20,6 @@ def names_experiments(top: dict[Any, Any]) -> bool:
 def modernised(experiment: Node) -> Node:
     """With today's keys. Each keeps its line, for errors."""
     children = dict(experiment.children)
-    if (run := children.get("run")) and isinstance(run.value, str) and ":" not in run.value:
-        if run.value.upper() not in _BUILT_IN:
-            hint = f"It is not built in. {did_you_mean(run.value, _BUILT_IN)} " if _BUILT_IN else ""
-            raise InputError(f"{run.value!r} names no code. {hint}Write your own as file.py:name.", ("run",))
-        children["run"] = Node(_BUILT_IN[run.value.upper()], run.line)
     for old, new in RENAMED.items():
         if old in children:
             if new in children:

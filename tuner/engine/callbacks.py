@@ -6,6 +6,7 @@ import traceback
 from typing import Any
 
 from tuner.engine.study import StudyCore
+from tuner.errors import TunerError
 from tuner.model.events import Event, TrialEnded, TrialReported, TrialStarted
 from tuner.model.trial import Trial
 from tuner.space.values import copy_config
@@ -16,6 +17,11 @@ class Callbacks:
         self._study = study
         self._trials: list[Trial] = []  # apart from the study's, since a callback may well sort it
         self._listed = 0
+
+    def set_up(self) -> None:
+        experiment = self._study.experiment
+        sizes = {"num_samples": experiment.settings.num_samples, "total_num_samples": experiment.max_trials}
+        self.call("setup", stop=experiment.stop, **sizes, experiment_path=self._study.folder)
 
     def on_event(self, event: Event, turn: int) -> None:
         if not isinstance(event, TrialStarted | TrialReported | TrialEnded):
@@ -41,5 +47,6 @@ class Callbacks:
             except Exception as error:
                 name = f"{type(callback).__name__}.{hook}"
                 trace = error.__traceback__ and error.__traceback__.tb_next
-                details = "".join(traceback.format_exception(type(error), error, trace)).rstrip()
+                lines = [str(error)] if type(error) is TunerError else traceback.format_exception(None, error, trace)
+                details = "".join(lines).rstrip()
                 self._study.notice(f"The callback {name} failed, and the experiment goes on.\n{details}", name)

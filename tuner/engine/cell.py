@@ -80,7 +80,7 @@ class Cell:
     def propose(self, number: int) -> Proposal | Refusal:
         space = self.space
         if space.size is not None and len(self._seen) >= space.size:
-            return Refusal.USED_UP
+            return self.fill_in({}, number, may_repeat=True) if self._searcher.run_all_samples else Refusal.USED_UP
         for step in range(_SEARCHER_TRIES if len(space) else 0):
             rng = self._rng(number, step)
             answer = self._searcher.suggest(list(self.pending.values()), rng)
@@ -92,11 +92,11 @@ class Cell:
                 return proposal
         return self.fill_in({}, number)
 
-    def fill_in(self, fixed: Fixed, number: int) -> Proposal | Refusal:
+    def fill_in(self, fixed: Fixed, number: int, may_repeat: bool = False) -> Proposal | Refusal:
         """A config with these values, and random ones for the rest."""
         rng = self._rng(number, _SEARCHER_TRIES)
         for point in self._random_points(rng, is_settled=len(fixed) == len(self.space)):
-            if proposal := self._accept(point, fixed, None, rng):
+            if proposal := self._accept(point, fixed, None, rng, may_repeat):
                 return proposal
         was_tried = point_key(self.space.realise(point, fixed)[1]) in self._seen
         is_used_up = was_tried or (self._seen and self.space.size is not None and not fixed)
@@ -114,9 +114,11 @@ class Cell:
             points = list(space.all_points())
             yield from (points[index] for index in rng.permutation(len(points)))
 
-    def _accept(self, point: Point, fixed: Fixed, note: Any, rng: Generator) -> Proposal | None:
+    def _accept(
+        self, point: Point, fixed: Fixed, note: Any, rng: Generator, may_repeat: bool = False
+    ) -> Proposal | None:
         config, snapped = self.space.realise(point, fixed)
-        if self._seen and point_key(snapped) in self._seen:
+        if self._seen and not may_repeat and point_key(snapped) in self._seen:
             return None
         if self.space.is_computed:
             config = resolve_computed(config, rng, self._experiment.objects)

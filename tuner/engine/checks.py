@@ -124,9 +124,10 @@ def folder(value: Any) -> str:
     return local_path(text(os.fspath(value)))
 
 
-def resources(value: Any) -> list[dict[str, Any]]:
-    bundles = Resources.parse(value).bundles
-    return [{"custom_resources": _custom(b), **_standard(b)} if _custom(b) else _standard(b) for b in bundles]
+def resources(value: Any) -> Any:
+    parsed = Resources.parse(value)
+    bundles = [{"custom_resources": _custom(b), **_standard(b)} if _custom(b) else _standard(b) for b in parsed.bundles]
+    return bundles if parsed.strategy == "PACK" else {"bundles": bundles, "strategy": parsed.strategy}
 
 
 def _standard(bundle: dict[str, float]) -> dict[str, Any]:

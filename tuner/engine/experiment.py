@@ -17,6 +17,7 @@ from tuner.model.hooks import Callback, Stopper
 from tuner.model.objective import Objective
 from tuner.model.resources import Resources
 from tuner.model.seeds import derived_seed
+from tuner.model.trial import Trial
 from tuner.schedulers import TrialScheduler
 from tuner.search import Searcher
 from tuner.space.grid import Cells
@@ -25,6 +26,13 @@ from tuner.space.tree import normalise
 from tuner.space.values import Objects
 
 MAX_GRID_SIZE = 10**9
+_HOOKS_NEVER_CALLED = {
+    "on_step_begin": "on_trial_result",
+    "on_step_end": "on_trial_result",
+    "on_trial_save": "on_checkpoint",
+    "on_trial_restore": "on_trial_start, where trial.checkpoint is set",
+    "on_trial_recover": "on_trial_start, where trial.num_failures is above 0",
+}
 
 
 class Experiment:
@@ -48,9 +56,8 @@ class Experiment:
         self.trainable = self._trainable()
         self.stop = self._setting("stop", _load_stop)
         self.constraint = self._setting("constraint", lambda value: _load_function(value, ("config",)))
-        self.callbacks: list[Callback] = (
-            self._setting("callbacks", checks.list_of(lambda spec: specs.build(spec, Callback))) or []
-        )
+        self.trial_name_creator = self._setting("trial_name_creator", lambda value: _load_function(value, ("trial",)))
+        self.callbacks: list[Callback] = self._setting("callbacks", checks.list_of(_load_callback)) or []
         self.points = [*(settings.points_to_evaluate or ()), *(self.searcher.points_to_evaluate or ())]
         seeds = (settings.seed, self.searcher.seed, secrets.randbelow(2**31))
         self.seed = next(seed for seed in seeds if seed is not None)
@@ -94,6 +101,12 @@ class Experiment:
                 "It must return true or false for every config.",
                 ("constraint",),
             ) from error
+
+    def name_for(self, trial: Trial) -> str:
+        try:
+            return checks.text(str(self.trial_name_creator(trial)))
+        except Exception as error:
+            raise InputError(f"it failed for {trial!r}: {error!r}. Fix it.", ("trial_name_creator",)) from error
 
     def _setting(self, name: str, prepare: checks.Check) -> Any:
         value = getattr(self.settings, name)
@@ -169,6 +182,14 @@ def _load_trainable(value: Any) -> Bound:
     trainable = bound(code.load(value) if isinstance(value, str) else value)
     check_trainable(trainable)
     return trainable
+
+
+def _load_callback(spec: Any) -> Callback:
+    callback: Callback = specs.build(spec, Callback)
+    for hook, alternative in _HOOKS_NEVER_CALLED.items():
+        if hasattr(callback, hook):
+            raise InputError(f"{type(callback).__name__}.{hook} would never be called. Use {alternative}.")
+    return callback
 
 
 def _load_stop(value: Any) -> Any:

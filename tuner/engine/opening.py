@@ -122,8 +122,10 @@ class Opening:
         kept = {path for trial in study.state.trials for path in trial._checkpoints}
         kept.update(trial._restart.path for trial in study.state.trials if trial._restart)  # a donor may have let go
         delete_checkpoints(self.folder, stray_checkpoints(self.folder, "trials/t*/attempt_*", kept))
-        if study.experiment.settings.resume_errored:
-            for trial in list(study.state.by_status[Status.ERROR].values()):
+        for trial in list(study.state.by_status[Status.ERROR].values()):
+            if study.experiment.settings.restart_errored:
+                study.start_over(trial, "restart_errored")
+            elif study.experiment.settings.resume_errored:
                 study.rewind(trial, "resume_errored")
 
     def _results_that_stand(self) -> Iterator[TrialReported]:

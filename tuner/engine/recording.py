@@ -19,9 +19,9 @@ from tuner.storage.folder import RECORD_FILE, Record
 from tuner.version import __version__
 
 # These say where and how to open the experiment, or have a field of their own in the record.
-_NOT_AMONG_SETTINGS = {"name", "storage_path", "local_dir", "resume", "resume_errored", "progress_reporter"}
-_NOT_AMONG_SETTINGS |= {"config", "seed", "metric", "mode", "repeats"}
-_CODE = ("trainable", "stop", "constraint")
+_NOT_AMONG_SETTINGS = {"name", "storage_path", "local_dir", "resume", "resume_errored", "restart_errored"}
+_NOT_AMONG_SETTINGS |= {"progress_reporter", "config", "seed", "metric", "mode", "repeats"}
+_CODE = ("trainable", "stop", "constraint", "trial_name_creator")
 _UNNAMED = "__main__:"  # marks code that only the script that made it can supply
 
 
@@ -62,7 +62,7 @@ def _name_code(value: Any, launch_dir: str) -> str:
 
 def _name_callback(spec: Any, launch_dir: str) -> Any:
     if isinstance(spec, Callback):
-        return _UNNAMED + type(spec).__name__
+        return vars(spec).get("_spec") if type(spec).__module__.startswith("tuner.") else _UNNAMED + type(spec).__name__
     if isinstance(spec, Mapping):
         return {**spec, "type": _name_callback(spec["type"], launch_dir)}
     return spec if isinstance(spec, str) and ":" not in spec else _name_code(spec, launch_dir)
@@ -98,8 +98,12 @@ def recorded_settings(record: Record, folder: str, given: Mapping[str, Any]) -> 
             missing[name] = labels[0]
         else:
             settings[name] = value
-    if given.keys() & {"trainable", "command"}:  # a script that leaves out its callbacks can do without them
+    if given.keys() & {
+        "trainable",
+        "command",
+    }:  # a script that leaves out its callbacks or trial names can do without them
         missing.pop("callbacks", None)
+        missing.pop("trial_name_creator", None)
     if missing:
         listing = ", ".join(f"{name} ({label})" for name, label in missing.items())
         raise NeedsScriptError(

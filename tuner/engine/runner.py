@@ -115,10 +115,10 @@ class TrialRunner:
         resources = self._resources
         if not isinstance(resources, Resources):
             try:
-                resources = Resources.parse(resources(trial.config))
+                resources = Resources.parse(resources(trial.config) or {})
             except Exception as error:
-                raise InputError(f"the function given to with_resources failed for {trial!r}: {error!r}") from error
-        job = Job(trial.number, trial._attempts, trial.config, trial.seed, resources)
+                raise InputError(f"the function that gives its resources failed for {trial!r}: {error!r}") from error
+        job = Job(trial.number, trial._attempts, trial.config, trial.seed, resources, trial._created.name)
         if point := trial._restart:
             job.iteration, job.checkpoint = point.iteration, point.path
             job.total_s = point.last.total_s if point.last else 0.0

@@ -10,10 +10,12 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from tuner.engine import checks
+from tuner.engine.ray_keywords import ALTERNATIVES, translated
 from tuner.errors import InputError, UnknownArgumentError, closest
 from tuner.execution.command.command import Command, checked_patterns, split
-from tuner.execution.trainable import ResourceSpec
+from tuner.execution.trainable import ResourceSpec, registered
 from tuner.model.hooks import Callback, Stopper
+from tuner.model.trial import Trial
 from tuner.schedulers import TrialScheduler
 from tuner.search import Searcher
 
@@ -72,6 +74,8 @@ class Settings:
         checks.flag_or_auto, "Go on with the experiment of this name; `auto` starts it if it is not there."))
     resume_errored: bool = field(default=False, metadata=_about(
         checks.flag, "On a resume, also retry the trials that failed."))
+    restart_errored: bool = field(default=False, metadata=_about(
+        checks.flag, "Likewise, but from the start and not from their checkpoints."))
     seed: int | None = field(default=None, metadata=_about(
         checks.whole(0), "The source of all randomness; by default, drawn and recorded."))
     max_failures: int = field(default=0, metadata=_about(
@@ -109,8 +113,12 @@ class Settings:
     address: str | None = field(default=None, metadata=_about(
         checks.text, "The Ray cluster to join; by default `RAY_ADDRESS`, or else an embedded Ray.",
         none_is_off=True))
+    trial_name_creator: Callable[[Trial], str] | str | None = field(default=None, metadata=_about(
+        checks.code, "A function of the trial that gives the name to show for it. Ids and folders stay as they are.",
+        none_is_off=True))
     callbacks: Sequence[Callback | Spec] | None = field(default=None, metadata=_about(
-        checks.list_of(checks.anything), "`Callback` objects, or their classes named like a scheduler's.",
+        checks.list_of(checks.anything),
+        "`Callback` objects, or `tensorboard`, `mlflow` or `module:Class`, written like a scheduler.",
         none_is_off=True))
     verbose: int = field(default=1, metadata=_about(
         lambda value: checks.whole(0)(int(value) if isinstance(value, bool) else value),
@@ -127,31 +135,20 @@ class Settings:
         if self.local_dir and self.storage_path not in (None, self.local_dir):
             raise InputError("is another name for storage_path, and the two differ. Give one.", ("local_dir",))
 
+    @property
+    def retries_errored(self) -> bool:
+        return self.resume_errored or self.restart_errored
+
 
 FIELDS = {setting.name: setting for setting in dataclasses.fields(Settings)}
-
-# Arguments of Ray Tune's that tuner lacks, and what to do instead.
-_ALTERNATIVES = {
-    "param_space": "Use config.",
-    "search_space": "Use config.",
-    "space": "Use config.",
-    "n_trials": "Use num_samples.",
-    "log_to_file": "Leave it out: what a trial prints always goes to output.log in its folder.",
-    "sync_config": "Leave it out: checkpoints reach the driver's folder by themselves.",
-    "storage_filesystem": "Mount the filesystem, and give its path as storage_path.",
-    "upload_dir": "Copy the experiment's folder to the bucket afterwards.",
-    "checkpoint_config": "Use checkpoint_freq, checkpoint_at_end, keep_checkpoints_num and checkpoint_score_attr.",
-    "restore": "Pass the checkpoint's path in config, and load it in the trial.",
-    "resume_config": "Use resume and resume_errored.",
-    "trial_dirname_creator": "Leave it out: folders are named by trial id, and trial.path gives each.",
-    "chdir_to_trial_dir": "Call os.chdir(tuner.get_context().get_trial_dir()) in the trial.",
-    "export_formats": "Export the model from analysis.best_checkpoint.",
-}
 
 
 def given_settings(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """The keywords that say something. An unknown one is refused."""
+    keywords = translated(keywords)
     check_names(keywords)
+    if isinstance(name := keywords.get("trainable"), str) and ":" not in name:
+        keywords["trainable"] = checks.within("trainable", registered, name)
     if isinstance(command := keywords.get("trainable"), Command) and not keywords.get("command"):
         # In this form the folder can name it.
         patterns = keywords.get("metric_patterns") or command.metric_patterns
@@ -164,4 +161,4 @@ def check_names(names: Iterable[Any]) -> None:
         if name not in FIELDS:
             guess = closest(name, FIELDS)
             hint = f"Did you mean {guess!r}?" if guess else "If it is a hyperparameter, put it under config."
-            raise UnknownArgumentError(f"there is no such setting. {_ALTERNATIVES.get(name, hint)}", (str(name),))
+            raise UnknownArgumentError(f"there is no such setting. {ALTERNATIVES.get(name, hint)}", (str(name),))

@@ -16,10 +16,10 @@ from tuner.model.plugin import Plugin, arguments_of, unused
 from tuner.schedulers import TrialScheduler
 from tuner.search import Searcher
 
-NAMED: dict[type, Mapping[str, type]] = {
+NAMED: dict[type, Mapping[str, type | str]] = {
     Searcher: tuner.search._BY_NAME,
     TrialScheduler: tuner.schedulers._BY_NAME,
-    Callback: {},
+    Callback: {"tensorboard": "tuner.integrations:TensorBoardCallback", "mlflow": "tuner.integrations:MLflowCallback"},
 }
 # The experiment records these itself.
 _NOT_PART_OF_SPEC = ("metric", "mode")
@@ -29,12 +29,12 @@ def build(spec: Any, base: type) -> Any:
     if isinstance(spec, base):
         return unused(spec) if isinstance(spec, Plugin) else spec
     if not isinstance(spec, Mapping):
-        return _construct(_class_named(spec, base), {})
+        return _construct(class_named(spec, base), {})
     arguments = dict(spec)
     if "type" not in arguments:
-        raise InputError(f"needs the key `type`. Write {{type: {next(iter(NAMED[base]), 'module:Class')}, ...}}.")
+        raise InputError(f"needs the key `type`. Write {{type: {next(iter(NAMED[base]))}, ...}}.")
     try:
-        kind = _class_named(arguments.pop("type"), base)
+        kind = class_named(arguments.pop("type"), base)
     except InputError as error:
         raise error.under("type") from error.__cause__
     if base is Searcher and isinstance(inner := arguments.get("searcher"), str | Mapping):  # one that wraps another
@@ -42,13 +42,13 @@ def build(spec: Any, base: type) -> Any:
     return _construct(kind, arguments)
 
 
-def _class_named(name: Any, base: type) -> type:
+def class_named(name: Any, base: type) -> type:
     known = NAMED[base]
     if isinstance(name, str) and ":" not in name:
         if name.strip().lower() not in known:
-            hint = did_you_mean(name, known) if known else ""
+            hint = did_you_mean(name, known)
             raise InputError(f"{name!r} is not known. {hint} Name a class of your own as module:Class.")
-        return known[name.strip().lower()]
+        name = known[name.strip().lower()]
     kind = code.load(name) if isinstance(name, str) else name
     if isinstance(kind, type) and issubclass(kind, base):
         return kind

@@ -49,7 +49,10 @@ class StudyCore:
         self.clock: Callable[[], float] = time.time
         self.has_checkpoint: Callable[[str], bool] = lambda path: os.path.isdir(os.path.join(folder, path))
         settings = experiment.settings
-        self.state = ExperimentState(experiment.objective, Home(folder, experiment.seed, experiment.objects))
+        home = Home(
+            folder, experiment.seed, experiment.objects, experiment.trainable.name if experiment.trainable else ""
+        )
+        self.state = ExperimentState(experiment.objective, home)
         self.proposer = Proposer(experiment, self.state)
         self.stop_rules = StopRules(experiment.stop)
         self.watchers: list[Callable[[Event], None]] = []  # told of new events, not of replayed ones
@@ -128,7 +131,10 @@ class StudyCore:
         trial = self._waiting_trial()
         if trial is None and self.proposer.can_propose:
             if proposal := self.proposer.propose(wake):
-                self.record(TrialCreated(len(self.state.trials), *proposal, time=self.clock()))
+                created = TrialCreated(len(self.state.trials), *proposal, time=self.clock())
+                if self.experiment.trial_name_creator:
+                    created.name = self.experiment.name_for(Trial(created, self.state.home))
+                self.record(created)
                 trial = self.state.trials[-1]
             elif not self.proposer.can_propose:
                 trial = self._waiting_trial()
@@ -193,6 +199,11 @@ class StudyCore:
                 f"so trial {trial} goes back to iteration {iteration}."
             )
         self.record(TrialRewound(trial.number, iteration, why, point and point.path, error, time=self.clock()))
+
+    def start_over(self, trial: Trial, why: str) -> None:
+        abandoned = list(trial._checkpoints)
+        self.record(TrialRewound(trial.number, 0, why, time=self.clock()))
+        self.discard([path for path in abandoned if not self._retention.is_restart_point(path)])
 
     def requeue(self, orphans: list[Trial]) -> None:
         for trial in orphans:
@@ -286,9 +297,7 @@ class StudyCore:
             "tuner.get_checkpoint(), so it is counted from iteration 1 again. Load the checkpoint to keep its work.",
             topic="ignored checkpoint",
         )
-        abandoned = list(trial._checkpoints)
-        self.record(TrialRewound(trial.number, 0, "it did not load its checkpoint", time=self.clock()))
-        self.discard([path for path in abandoned if not self._retention.is_restart_point(path)])
+        self.start_over(trial, "it did not load its checkpoint")
         self.record(TrialStarted(trial.number, time=self.clock()))
 
 

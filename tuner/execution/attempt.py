@@ -33,7 +33,7 @@ class TrialStopped(BaseException):
     """Unwinds a trial. It is no `Exception`, so that `except Exception` does not swallow it."""
 
 
-class _Interrupted(TrialStopped, SystemExit):
+class Interrupted(TrialStopped, SystemExit):
     """Raised by a signal handler. `ray.get` would swallow any other kind; this it replaces with `SystemExit(1)`."""
 
 
@@ -56,8 +56,12 @@ class Attempt:
         self._shelf, self._last_reply = shelf, Reply.CONTINUE
         self._job, self._trainable, self._plan, self._link = job, trainable, plan, link
         folder = os.path.join(link.root, trial_folder(job.trial))
-        self.context = session.TrialContext(trial_id_of(job.trial), plan.name, folder, job.resources, job.seed)
+        self.context = session.TrialContext(
+            trial_id_of(job.trial), plan.name, folder, job.resources, job.seed, job.name
+        )
         self.metrics = plan.metrics
+        # A restart must not draw again the numbers that its first steps drew.
+        self.seed = derived_seed(job.seed, job.iteration) if job.iteration else job.seed
         self._iteration, self._total_s = job.iteration, job.total_s
         self._step_began = time.perf_counter()
         self._ignores_checkpoint = job.checkpoint is not None
@@ -67,11 +71,9 @@ class Attempt:
         self._pid = os.getpid()
 
     def run(self) -> Failure | None:
-        job, outer = self._job, session.current
-        # A restart must not draw again the numbers that its first steps drew.
-        seed = derived_seed(job.seed, job.iteration) if job.iteration else job.seed
+        outer = session.current
         try:
-            with clean_slate(self._plan.launch_dir, seed):
+            with clean_slate(self._plan.launch_dir, self.seed):
                 session.current = self
                 self._run_class() if self._trainable.is_class else self._run_function()
         except TrialStopped:
@@ -86,13 +88,15 @@ class Attempt:
                 _end_fork(SystemExit())
             with self._reporting:  # a thread that the trial left may be waiting for its reply
                 session.current, self._is_over = outer, True
+            for tidy_up in session.after_each_trial:
+                tidy_up()
         return self._disk_failure
 
     def interrupt(self) -> None:
         """Unwind the trial. Call it on the trial's thread, from a signal handler."""
         was_over, self._is_over = self._is_over, True
         if self._in_user_code and not was_over:
-            raise _Interrupted(0)
+            raise Interrupted(0)
 
     def get_checkpoint(self) -> Checkpoint | None:
         self._ignores_checkpoint = False

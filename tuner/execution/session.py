@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -20,12 +20,17 @@ class TrialContext:
     _folder: str = "."
     _resources: Resources | None = None
     _seed: int = 0
+    _trial_name: str | None = None
+    _world_rank: int = 0
+    _world_size: int = 1
+    _local_rank: int = 0
+    _device: str | None = None
 
     def get_trial_id(self) -> str:
         return self._trial_id
 
     def get_trial_name(self) -> str:
-        return self._trial_id
+        return self._trial_name or self._trial_id
 
     def get_experiment_name(self) -> str:
         return self._experiment_name
@@ -43,6 +48,21 @@ class TrialContext:
         """Differs between trials, and stays the same when a trial restarts."""
         return self._seed
 
+    def get_world_rank(self) -> int:
+        """Under `data_parallel`; elsewhere a trial is rank 0 of 1."""
+        return self._world_rank
+
+    def get_world_size(self) -> int:
+        return self._world_size
+
+    def get_local_rank(self) -> int:
+        """Among the trial's ranks on this node."""
+        return self._local_rank
+
+    def get_device(self) -> str:
+        """As the back end names it: "cuda:0" or "cpu", unless that is TensorFlow."""
+        return self._device or ("cuda:0" if self.get_trial_resources().bundles[0].get("GPU") else "cpu")
+
 
 class Session(Protocol):
     context: TrialContext
@@ -53,6 +73,7 @@ class Session(Protocol):
 
 
 current: Session | None = None  # not thread-local: a trial may report from any of its threads
+after_each_trial: list[Callable[[], object]] = []
 SOCKET_VARIABLE = "TUNER_SOCKET"  # set for a Command's program
 
 

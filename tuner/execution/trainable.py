@@ -7,11 +7,12 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tuner.errors import InputError, brief
+from tuner.errors import InputError, brief, closest
 from tuner.execution.session import get_context
 from tuner.model.resources import Resources
 
 ResourceSpec = Mapping[str, Any] | Sequence[Mapping[str, Any]] | Resources
+_REGISTERED: dict[str, Any] = {}
 
 
 class Trainable:
@@ -43,6 +44,11 @@ class Trainable:
         """Take on a new config and return True, to be spared a new `setup` in a warm process."""
         return False
 
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> ResourceSpec | None:
+        """What a trial with this config needs, where the experiment does not say."""
+        return None
+
     def cleanup(self) -> None:
         """Release what `setup` took."""
 
@@ -59,6 +65,10 @@ class Trainable:
         return get_context().get_trial_name()
 
     @property
+    def trial_resources(self) -> Resources:
+        return get_context().get_trial_resources()
+
+    @property
     def logdir(self) -> str:
         return get_context().get_trial_dir()
 
@@ -69,7 +79,7 @@ class Bound:
 
     target: Callable[..., Any]
     parameters: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
-    resources: Resources | Callable[[dict[str, Any]], ResourceSpec] | None = None
+    resources: Resources | Callable[[dict[str, Any]], ResourceSpec | None] | None = None
 
     def __call__(self, config: dict[str, Any]) -> Any:
         return self.target(config, **self.parameters)
@@ -98,7 +108,22 @@ def bound(trainable: Any) -> Bound:
     if not callable(trainable):
         fix = "Pass its class, not an instance." if isinstance(trainable, Trainable) else "Pass it without calling it."
         raise InputError(f"a trainable is a function of the config or a Trainable class, got {brief(trainable)}. {fix}")
-    return Bound(trainable)
+    is_class = isinstance(trainable, type) and issubclass(trainable, Trainable)
+    owners = [each for each in trainable.__mro__ if "default_resource_request" in vars(each)] if is_class else []
+    return Bound(trainable, resources=trainable.default_resource_request if owners[1:] else None)
+
+
+def register_trainable(name: str, trainable: Callable[..., Any], warn: bool = True) -> None:
+    """Let this process give a trainable by that name."""
+    _REGISTERED[name] = bound(trainable) if isinstance(trainable, Bound) or not callable(trainable) else trainable
+
+
+def registered(name: str) -> Any:
+    if name in _REGISTERED:
+        return _REGISTERED[name]
+    guess = next((each for each in _REGISTERED if closest(name, [each.lower()])), None)
+    fix = f"Did you mean {guess!r}?" if guess else "Write file.py:name or module:name, as in train.py:train."
+    raise InputError(f"{name!r} does not name code. {fix}")
 
 
 def with_parameters(trainable: Callable[..., Any], /, **parameters: Any) -> Bound:

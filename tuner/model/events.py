@@ -68,6 +68,7 @@ class TrialCreated(TrialEvent, tag="created"):
     repeat: int = 0  # repeats of one config have consecutive numbers
     given: int | None = None  # its index in points_to_evaluate
     note: Any = None  # from the searcher, to itself
+    name: str | None = None  # from trial_name_creator
 
 
 class TrialStarted(TrialEvent, tag="started"):

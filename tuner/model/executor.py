@@ -20,6 +20,7 @@ class Job:
     config: dict[str, Any]
     seed: int
     resources: Resources
+    name: str | None = None
     iteration: int = 0
     total_s: float = 0.0
     checkpoint: str | None = None

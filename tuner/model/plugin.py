@@ -34,7 +34,7 @@ class Plugin:
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
             for name in kwargs:
                 if name not in parameters:
-                    hint = did_you_mean(name, list(parameters)[1:])
+                    hint = "Give it as config." if name == "space" else did_you_mean(name, list(parameters)[1:])
                     raise UnknownArgumentError(f"{cls.__name__} has no such argument. {hint}", (name,))
         plugin = super().__new__(cls)
         plugin._call = (args, kwargs)

@@ -13,19 +13,26 @@ from tuner.space.domains import is_number
 
 Bundle = dict[str, float]
 _RAY_NAMES = {"cpu": "CPU", "gpu": "GPU", "memory": "memory"}
+_STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
 
 
 @dataclass(frozen=True)
 class Resources:
     bundles: tuple[Bundle, ...]  # under Ray's names: "CPU", "GPU", "memory"
+    strategy: str = "PACK"  # how Ray lays them out over nodes
 
     @classmethod
     def parse(cls, spec: Any) -> Resources:
         if isinstance(spec, Resources):
-            return spec
+            return spec if type(spec) is Resources else Resources(spec.bundles, spec.strategy)
+        if isinstance(spec, Mapping) and "bundles" in spec:
+            strategy = str(spec.get("strategy", "PACK")).upper()
+            if spec.keys() - {"bundles", "strategy"} or strategy not in _STRATEGIES:
+                raise InputError(f"beside bundles there may be only a strategy: {', '.join(_STRATEGIES)}.")
+            return Resources(cls.parse(spec["bundles"]).bundles, strategy)
         if isinstance(spec, Sequence) and not isinstance(spec, str) and spec:
-            return cls(tuple(_bundle(item, (index,)) for index, item in enumerate(spec)))
-        return cls(({"CPU": 1, **_bundle(spec, ())},))
+            return Resources(tuple(_bundle(item, (index,)) for index, item in enumerate(spec)))
+        return Resources(({"CPU": 1, **_bundle(spec, ())},))
 
     @property
     def head_bundle_is_empty(self) -> bool:

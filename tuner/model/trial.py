@@ -26,6 +26,7 @@ class Home(NamedTuple):
     folder: str
     seed: int
     objects: Objects
+    trainable_name: str = ""
 
 
 class RestartPoint(NamedTuple):
@@ -69,6 +70,14 @@ class Trial:
     @property
     def trial_id(self) -> str:
         return trial_id_of(self.number)
+
+    @property
+    def trial_name(self) -> str:
+        return self._created.name or self.trial_id
+
+    @property
+    def trainable_name(self) -> str:
+        return self._home.trainable_name
 
     @property
     def config(self) -> dict[str, Any]:
@@ -121,7 +130,7 @@ class Trial:
         return f"Trial({self.trial_id}, {self.status}, config={self._config!r})"
 
     def __str__(self) -> str:
-        return self.trial_id
+        return self.trial_name
 
 
 def trial_folder(number: int) -> str:

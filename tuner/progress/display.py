@@ -127,8 +127,8 @@ class PlainDisplay(logging.Handler):
         self._trial_lines += 1
         has_room = self.lists_finished_trials and self._trial_lines <= _TRIAL_LINES_PER_INTERVAL
         if self._verbose >= 2 or (self._verbose and has_room):
-            standing = text.standing(self._state.trials[event.trial], self._state.objective.metrics)
-            self.say(f"{event.trial_id} {standing} ({event.reason}: {event.detail})")
+            trial = self._state.trials[event.trial]
+            self.say(f"{trial} {text.standing(trial, self._state.objective.metrics)} ({event.reason}: {event.detail})")
 
     def _show_error(self, trial: int, outcome: str, summary: str, details: str) -> None:
         self.flush_output(trial)

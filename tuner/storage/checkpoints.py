@@ -5,7 +5,9 @@ from __future__ import annotations
 import glob
 import os
 import shutil
-from collections.abc import Callable, Container, Iterable
+import tempfile
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tuner.errors import InputError
@@ -42,6 +44,20 @@ def put_into(folder: str, checkpoint: Any) -> None:
 
     with open(os.path.join(folder, OBJECT_FILE), "wb") as file:
         cloudpickle.dump(checkpoint, file)
+
+
+@contextmanager
+def as_directory(checkpoint: Any, scratch: str | None = None) -> Iterator[str | None]:
+    """A directory that holds the checkpoint, for another process on this machine to report."""
+    if checkpoint is None:
+        yield None
+    elif hasattr(checkpoint, "as_directory"):
+        with checkpoint.as_directory() as folder:
+            yield os.path.abspath(folder)
+    else:
+        with tempfile.TemporaryDirectory(prefix="tuner-", dir=scratch) as folder:
+            put_into(folder, checkpoint)
+            yield folder
 
 
 def _copy_tree(source: str, target: str) -> None:

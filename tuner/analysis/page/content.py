@@ -93,6 +93,7 @@ def _table(analysis: Analysis, ranks: dict[Trial, int]) -> dict[str, Any]:
     others = [name for name in dict.fromkeys(n for last in lasts for n in last) if name not in (*metrics, "done")]
     columns: list[tuple[str, list[Any]]] = [
         ("trial", [trial.trial_id for trial in trials]),
+        *([("name", [trial.trial_name for trial in trials])] if any(t._created.name for t in trials) else []),
         *([("rank", [ranks.get(trial) for trial in trials])] if len(metrics) == 1 else []),
         ("status", [str(trial.status) for trial in trials]),
         *((name, [t._scored and look_up(t._scored.result, name) for t in trials]) for name in metrics),
@@ -105,7 +106,7 @@ def _table(analysis: Analysis, ranks: dict[Trial, int]) -> dict[str, Any]:
     failed = [trial for trial in trials if trial.error][:_MAX_ERRORS]
     return {
         "columns": [name for name, _ in columns],
-        "sortedBy": int(len(metrics) == 1),
+        "sortedBy": [name for name, _ in columns].index("rank") if len(metrics) == 1 else 0,
         "rows": [list(map(_cell, row)) for row in zip(*(cells for _, cells in columns), strict=True)],
         "errors": {trial.trial_id: text.printable(trial.error or "")[-5000:] for trial in failed},
     }

@@ -138,7 +138,7 @@ def pareto_front(analysis: Analysis, x: str | None = None, y: str | None = None)
     for name, (colour, size, group) in groups.items():
         shown = thinned(group, _MAX_POINTS)
         xs, ys = (_values(objective, metric, shown) for metric in names)
-        hover = [f"{each.trial}<br>{label(objective.describe(each.row.result), 200)}" for each in shown]
+        hover = [f"{label(str(each.trial))}<br>{label(objective.describe(each.row.result), 200)}" for each in shown]
         traces.append(scatter(xs, ys, "markers", name, hovertext=hover, marker={"color": colour, "size": size}))
     x_axis, y_axis = (value_axis(metric, _values(objective, metric, standings)) for metric in names)
     return figure(traces, xaxis=x_axis, yaxis=y_axis)
@@ -151,7 +151,7 @@ def _values(objective: Objective, metric: str, standings: Sequence[Standing]) ->
 
 def _hover(survey: Survey, standings: Sequence[Standing], parameter: Parameter | None = None) -> list[str]:
     return [
-        f"{each.trial}<br>{label(survey.metric)} {survey.value(each):.6g}"
+        f"{label(str(each.trial))}<br>{label(survey.metric)} {survey.value(each):.6g}"
         + (f"<br>{label(parameter.name)} {label(parameter.values[each.trial.number])}" if parameter else "")
         for each in standings
     ]

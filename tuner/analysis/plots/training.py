@@ -38,7 +38,7 @@ def learning_curves(analysis: Analysis, survey: Survey) -> Spec:
 
     def ends(group: list[Trial], name: str, **marker: Any) -> Spec:
         x, y = ([curves[trial][-1][part] for trial in group] for part in (0, 1))
-        hover = [f"{trial}<br>{label(text.fate(trial), 160)}" for trial in group]
+        hover = [f"{label(str(trial))}<br>{label(text.fate(trial), 160)}" for trial in group]
         return scatter(x, y, "markers", name, hovertext=hover, marker=marker)
 
     traces = [
@@ -96,7 +96,9 @@ def lineage(analysis: Analysis, trial: Trial | str | None = None) -> Spec:
         polylines([path], style.ORANGE, 3.5, f"the weights of {stints[-1].trial_id}" if stints else ""),
     ]
     ticked = trials[:: math.ceil(len(trials) / 16)]
-    y_axis = axis(tickvals=[t.number for t in ticked], ticktext=[f"{t} " for t in ticked], autorange="reversed")
+    y_axis = axis(
+        tickvals=[t.number for t in ticked], ticktext=[f"{t.trial_id} " for t in ticked], autorange="reversed"
+    )
     return figure(traces, xaxis=axis("iteration"), yaxis={**y_axis, "showgrid": False})
 
 

@@ -6,15 +6,15 @@ import json
 import os
 import socket
 import sys
-import tempfile
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any
 
 from tuner.execution.metrics import plain_result
 from tuner.execution.session import SOCKET_VARIABLE, TrialContext
 from tuner.model.checkpoint import Checkpoint
 from tuner.model.resources import Resources
+from tuner.storage.checkpoints import as_directory
 
 
 class CommandSession:
@@ -30,17 +30,8 @@ class CommandSession:
         return Checkpoint(path) if path else None
 
     def report(self, metrics: Any, checkpoint: Any) -> None:
-        request = {"want": "report", "metrics": plain_result(metrics, self._metrics), "checkpoint": None}
-        with ExitStack() as stack:
-            if hasattr(checkpoint, "as_directory"):
-                request["checkpoint"] = os.path.abspath(stack.enter_context(checkpoint.as_directory()))
-            elif checkpoint is not None:
-                from tuner.storage.checkpoints import put_into
-
-                folder = stack.enter_context(tempfile.TemporaryDirectory(dir=os.path.dirname(self._path)))
-                put_into(folder, checkpoint)
-                request["checkpoint"] = folder
-            self._ask(request)
+        with as_directory(checkpoint, os.path.dirname(self._path)) as folder:
+            self._ask({"want": "report", "metrics": plain_result(metrics, self._metrics), "checkpoint": folder})
 
     def _ask(self, request: dict[str, Any]) -> Any:
         """A connection for each request, so that forks share nothing. One that is closed unanswered means stop."""

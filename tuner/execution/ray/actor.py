@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import dataclasses
+import gc
 import os
 import signal
 import threading
@@ -125,6 +126,8 @@ class _Server:
         except Exception as error:
             failure = failure_of(error, link.root)
         self._attempt = None
+        if len(job.resources.bundles) > 1:  # a forgotten handle would keep an actor in the next trial's bundles
+            gc.collect()
         signal.signal(_ABORT_SIGNAL, self._on_abort_signal)  # the trial may have taken it over
         if link.root != self._briefing.plan.folder:
             delete_checkpoints(link.root, link.take_fetched())

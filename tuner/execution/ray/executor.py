@@ -23,6 +23,7 @@ from tuner.execution.ray.payload import Payload
 from tuner.execution.ray.pool import Pool
 from tuner.execution.ray.sources import Sources
 from tuner.execution.ray.stalls import StallWatch
+from tuner.execution.ray.variables import inherited_variables
 from tuner.execution.ray.wire import Abort, Exit, Hello, Output, Ready, Retire, Unwinding
 from tuner.execution.ray.worker import Worker
 from tuner.model.executor import CLEANUP_LIMIT_S, Blame, Failure, Job, Listener, Reply, Report
@@ -34,7 +35,6 @@ _TICK_S = 0.5
 _UNRESPONSIVE_S = 2.0
 _IDLE_S = 60.0
 _FAILED_STARTS = 5
-_PER_PROCESS_VARIABLES = ("RAY_", "CUDA_VISIBLE_DEVICES", "TUNER_ACTOR")
 
 
 class RayExecutor:
@@ -132,11 +132,10 @@ class RayExecutor:
             self._cluster.close()
 
     def _brief(self, payload: Payload, sources: Sources) -> Briefing:
-        environment = {k: v for k, v in os.environ.items() if not k.startswith(_PER_PROCESS_VARIABLES)}
         may_share = os.environ.get("TUNER_SHARED_FILESYSTEM") != "0"
         lock_text = (owner_text(self._plan.folder) or None) if may_share else None
         hub, node = self._hub, self._cluster.driver_node
-        return Briefing(self._plan, payload, sources, environment, node, hub.port, hub.token, lock_text)
+        return Briefing(self._plan, payload, sources, inherited_variables(), node, hub.port, hub.token, lock_text)
 
     def _spawn(self, resources: Resources) -> Worker:
         worker = Worker(next(self._numbers), resources, self._briefing, self._gateway)

@@ -43,7 +43,7 @@ class Gateway:
         return self._source_files
 
     async def files(self, operation: str, *arguments: Any) -> Any:
-        return await asyncio.to_thread(_FILE_OPERATIONS[operation], self._folder, *arguments)
+        return await asyncio.to_thread(FILE_OPERATIONS[operation], self._folder, *arguments)
 
 
 def _list(root: str, relative: str) -> list[tuple[str, int | None]]:
@@ -72,7 +72,7 @@ def _write(root: str, relative: str, offset: int, data: bytes | None) -> None:
         file.write(data)
 
 
-_FILE_OPERATIONS: dict[str, Any] = {"list": _list, "read": _read, "write": _write, "sync": sync_tree}
+FILE_OPERATIONS: dict[str, Any] = {"list": _list, "read": _read, "write": _write, "sync": sync_tree}
 
 
 class GatewayStream:

@@ -36,12 +36,12 @@ class Payload(NamedTuple):
 
 def pack(trainable: Bound, objects: Objects) -> Payload:
     return Payload(
-        _pickled(Bound(trainable.target, trainable.parameters), "trainable"),
-        {place: _pickled(value, place) for place, value in objects.by_place.items()},
+        pickled(Bound(trainable.target, trainable.parameters), "trainable"),
+        {place: pickled(value, place) for place, value in objects.by_place.items()},
     )
 
 
-def _pickled(value: Any, place: str) -> Pickled:
+def pickled(value: Any, place: str) -> Pickled:
     buffers: list[pickle.PickleBuffer] = []
 
     def is_copied(buffer: pickle.PickleBuffer) -> bool:

@@ -16,6 +16,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, Place
 from tuner.execution.ray.actor import TrialActor
 from tuner.execution.ray.hub import Connection
 from tuner.execution.ray.processes import clear_after, last_words_and_clear
+from tuner.execution.ray.variables import variables_for
 from tuner.execution.ray.wire import Hello
 from tuner.model.executor import Failure, Job
 from tuner.model.resources import Resources
@@ -42,9 +43,9 @@ class Worker:
         self._marker = secrets.token_hex(12)
         self._spool: BinaryIO | None = None
         bundles = [{name: n for name, n in bundle.items() if n} for bundle in resources.bundles]
-        self.group = ray.util.placement_group([b for b in bundles if b]) if any(bundles) else None
+        self.group = ray.util.placement_group([b for b in bundles if b], resources.strategy) if any(bundles) else None
         self._actor = _Actor.options(**self._options(bundles)).remote()
-        self.serving = self._actor.serve.remote(briefing, number, self._marker, _variables(bundles[0]), gateway)
+        self.serving = self._actor.serve.remote(briefing, number, self._marker, variables_for(bundles[0]), gateway)
 
     def _options(self, bundles: list[dict[str, float]]) -> dict[str, Any]:
         own = dict(bundles[0])
@@ -122,10 +123,3 @@ class Worker:
             summary = "the trial's process died: it called os._exit, or was killed, perhaps for lack of memory"
         parts = (summary, output and f"Its last output:\n{output[-_SHOWN_CHARACTERS:]}", error and f"Ray said: {error}")
         return Failure(summary, "\n\n".join(str(part) for part in parts if part) + "\n")
-
-
-def _variables(bundle: dict[str, float]) -> dict[str, str]:
-    variables = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(max(int(bundle.get("CPU", 0)), 1))}
-    if "GPU" not in bundle:  # Ray would let it see, and take memory on, the other trials' GPUs
-        variables["CUDA_VISIBLE_DEVICES"] = ""
-    return variables

@@ -1,0 +1,60 @@
+import pytest
+
+import tuner
+from tests.distributed import ddp
+from tests.execution.support import assert_none_survive, file_of, statuses
+from tuner.distributed import data_parallel
+
+pytestmark = pytest.mark.ray
+
+
+@pytest.fixture
+def run_ddp(run_ray, tmp_path):
+    def run(rates, parameters=(), **settings):
+        trainable = tuner.with_parameters(data_parallel(ddp.train, 2), folder=tmp_path, **dict(parameters))
+        analysis = run_ray(trainable, config={"lr": tuner.grid_search(rates)}, metric="loss", mode="min", **settings)
+        assert_none_survive(tmp_path)
+        return analysis
+
+    return run
+
+
+def assert_as_if_alone(analysis):
+    assert set(statuses(analysis)) == {"TERMINATED"} and set(analysis.history()["rank"]) == {0}
+    for trial in analysis.trials:
+        rates = [stint.config["lr"] for stint in analysis.ancestry(trial) for _ in range(stint.start, stint.end)]
+        assert trial.last_result["weights"] == pytest.approx(ddp.alone(rates), rel=1e-9)
+
+
+@pytest.mark.parametrize("all_report", [True, False])
+def test_under_asha_a_stop_reaches_both_ranks_and_they_stay_warm(run_ddp, tmp_path, all_report):
+    scheduler = {"type": "asha", "grace_period": 2, "reduction_factor": 2}
+    analysis = run_ddp([0.1, 0.001, 0.2], {"all_report": all_report}, scheduler=scheduler)
+    assert [trial.iteration for trial in analysis.trials] == [6, 2, 6]
+    assert_as_if_alone(analysis)
+    assert len(list(tmp_path.glob("pid-*"))) == 2
+    expected = [f"rank {rank} {what}" for rank in (0, 1) for what in ("begins at 0", "ends")]
+    assert (
+        sorted(line for line in file_of(analysis.trials[1], "output.log").splitlines() if "rank " in line) == expected
+    )
+
+
+def test_under_pbt_both_ranks_take_over_the_donors_weights(run_ddp):
+    scheduler = {"type": "pbt", "perturbation_interval": 2, "hyperparam_mutations": {"lr": tuner.uniform(0.001, 0.2)}}
+    analysis = run_ddp([0.1, 0.001], scheduler=scheduler, seed=0)
+    assert [trial.iteration for trial in analysis.trials] == [6, 6]
+    assert analysis.ancestry(analysis.trials[1])[0].trial_id == "t00000"
+    assert_as_if_alone(analysis)
+
+
+def test_after_a_rank_is_killed_the_trial_goes_on_from_its_checkpoint(run_ddp):
+    analysis = run_ddp([0.1], {"accident": "kill"}, max_failures=1)
+    [trial] = analysis.trials
+    assert analysis.history()["training_iteration"].tolist() == [1, 2, 3, 4, 5, 6]
+    assert "rank 1 died" in file_of(trial, "error.txt") and "rank 1 begins at 3" in file_of(trial, "output.log")
+    assert_as_if_alone(analysis)
+
+
+def test_the_rank_that_failed_first_is_named(run_ddp):
+    [trial] = run_ddp([0.1], {"accident": "raise"}, raise_on_failed_trial=False).trials
+    assert trial.stop_detail == "rank 1: ZeroDivisionError: division by zero" and "ddp.py" in trial.error

@@ -1,0 +1,50 @@
+"""torch.distributed: NCCL where each rank has a GPU of its own, and otherwise gloo."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import ray
+
+from tuner.distributed.backends.base import LOOPBACK, Backend, Place, reachable
+from tuner.execution.session import TrialContext
+
+
+class Torch(Backend):
+    can_rejoin = True
+
+    @contextmanager
+    def rendezvous(self, places: list[Place]) -> Iterator[list[dict[str, str]]]:
+        leader, *_ = places = reachable(places)
+        with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
+            # A TCP store would listen on every interface.
+            store = f"file://{folder}/store" if leader.address == LOOPBACK else f"tcp://{leader.address}:{leader.port}"
+            shared = {"TUNER_STORE": store, "MASTER_ADDR": leader.address, "MASTER_PORT": str(leader.port)}
+            yield [{**shared, "TUNER_INTERFACE": place.interfaces.get(place.address, "")} for place in places]
+
+    def load(self) -> None:
+        import torch  # noqa: F401
+
+    @contextmanager
+    def joined(self, context: TrialContext) -> Iterator[TrialContext]:
+        import torch.distributed
+
+        rank, size = context.get_world_rank(), context.get_world_size()
+        # Each rank sees only its own GPU, so to libraries that pick one by LOCAL_RANK it is always the first.
+        os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), LOCAL_RANK="0")
+        if interface := os.environ["TUNER_INTERFACE"]:
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        gpus = ray.get_runtime_context().get_assigned_resources().get("GPU", 0) if torch.cuda.is_available() else 0
+        # NCCL refuses two ranks on one device.
+        torch.distributed.init_process_group(
+            "nccl" if gpus >= 1 else "gloo", os.environ["TUNER_STORE"], rank=rank, world_size=size
+        )
+        try:
+            yield dataclasses.replace(context, _device="cuda:0" if gpus else "cpu")
+        finally:
+            if torch.distributed.is_initialized():
+                torch.distributed.destroy_process_group()

@@ -1,0 +1,213 @@
+"""Gradient descent over a `WorkerSet`: remote workers sample and compute gradients, and the local one applies them."""
+
+from __future__ import annotations
+
+import math
+import time
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import ray
+
+from tuner.distributed.messages import broadcast_message, check_message
+from tuner.distributed.worker_set import Remote, WorkerSet
+from tuner.errors import InputError
+from tuner.model.plugin import at_least
+
+Gradients = Sequence[Any]
+
+_turn: tuple[str, int] | None = None  # in a worker: the optimizer that it is working for, and the update
+
+
+class _Outcome(NamedTuple):
+    gradients: Gradients | None
+    info: Any
+    steps: int
+    update: int  # how many had been applied to the weights that it used
+
+
+def should_stop() -> bool:
+    """In a worker's `sample()`: whether its `SyncOptimizer` has gone on without it, so that it may as well return."""
+    return _turn is not None and (check_message(_turn[0]) or 0) > _turn[1]
+
+
+def average_gradients(gradients: Sequence[Gradients | None], weights: Sequence[float] | None = None) -> list[Any]:
+    """The mean over workers, weighted by the sizes of their batches.
+
+    A worker with no gradients at all is left out. One that lacks a single gradient did not use that parameter,
+    which counts as zero; where all lack it, the mean is None.
+    """
+    weights = [1] * len(gradients) if weights is None else weights
+    if len(weights) != len(gradients) or any(weight < 0 for weight in weights):
+        raise InputError(f"needs a batch size of 0 or more for each of {len(gradients)} workers.", ("weights",))
+    present = [(each, weight) for each, weight in zip(gradients, weights, strict=True) if each is not None and weight]
+    if len({len(each) for each, _ in present}) > 1:
+        raise InputError("Workers gave different numbers of gradients. Give None for a parameter that has none.")
+    total = sum(weight for _, weight in present)
+    means: list[Any] = []
+    for column in zip(*(each for each, _ in present), strict=True):
+        terms = [np.asarray(g) * float(w / total) for g, (_, w) in zip(column, present, strict=True) if g is not None]
+        if len({term.shape for term in terms}) > 1:
+            raise InputError(f"The workers' gradients number {len(means)} differ in shape. Their models must match.")
+        means.append(sum(terms[1:], terms[0]) if terms else None)
+    return means
+
+
+class _Optimizer:
+    def __init__(self, workers: WorkerSet) -> None:
+        if workers.local_worker() is None:
+            raise InputError("An optimizer applies gradients to the local worker. Build the WorkerSet with one.")
+        self.workers, self._local = workers, workers.local_worker()
+        self._name = f"tuner.optimizer.{uuid.uuid4().hex}"
+        self._calls: dict[Any, Remote] = {}
+        self._counts: Counter[str] = Counter()
+        self._seconds = {"wait": 0.0, "apply": 0.0, "dispatch": 0.0}
+        self._max_staleness = 0
+        workers.sync_weights()
+
+    def stats(self) -> dict[str, float]:
+        """Counts since it was made, and the mean times for one update."""
+        updates = max(self._counts["num_updates"], 1)
+        counts = ("num_updates", "num_steps_sampled", "num_steps_trained", "num_gradients_dropped")
+        return {
+            **{f"{phase}_time_ms": 1000 * seconds / updates for phase, seconds in self._seconds.items()},
+            **{name: self._counts[name] for name in counts},
+            "mean_staleness": self._counts["staleness"] / updates,
+            "max_staleness": self._max_staleness,
+        }
+
+    def reset(self) -> None:
+        """After the local weights were changed from outside: forget the work in flight, and send them out."""
+        self._calls.clear()
+        self.workers._publish()
+
+    def _dispatch(self, turn_name: str | None = None) -> None:
+        """To every worker that is idle."""
+        self.workers._require_running()
+        with self._timing("dispatch"):
+            busy = set(self._calls.values())
+            for remote in self.workers._remotes:
+                if remote not in busy:
+                    call = self.workers._submit(remote, _work, self._counts["num_updates"], turn_name)
+                    self._calls[call] = remote
+
+    def _next_outcome(self) -> tuple[Remote | None, _Outcome | None]:
+        """Of whichever worker is first. None for one that has died."""
+        outcome: _Outcome | None
+        with self._timing("wait"):
+            if not self._calls:
+                remote, outcome = None, _work(self._local, self._counts["num_updates"], None)
+            else:
+                [call], _ = ray.wait(list(self._calls))
+                remote = self._calls.pop(call)
+                outcome = next(self.workers._collect(remote, call), None)
+        self._counts["num_steps_sampled"] += outcome.steps if outcome else 0
+        return remote, outcome
+
+    def _staleness(self, outcome: _Outcome) -> int:
+        return self._counts["num_updates"] - outcome.update
+
+    def _apply(self, gradients: Gradients, steps: int, staleness: int = 0) -> None:
+        with self._timing("apply"):
+            self._local.apply_gradients(gradients)
+        with self._timing("dispatch"):
+            self.workers._publish()
+        self._counts.update(num_updates=1, num_steps_trained=steps, staleness=staleness)
+        self._max_staleness = max(self._max_staleness, staleness)
+
+    @contextmanager
+    def _timing(self, phase: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self._seconds[phase] += time.perf_counter() - began
+
+
+class SyncOptimizer(_Optimizer):
+    """Each step applies the mean of the workers' gradients, all computed on the same weights.
+
+    It goes on once `min_fraction` of the workers have finished. The others are told through `should_stop()`,
+    and what they send later is dropped.
+    """
+
+    def __init__(self, workers: WorkerSet, min_fraction: float = 1.0) -> None:
+        self._min_fraction = at_least("min_fraction", min_fraction, 1e-6, at_most=1)
+        super().__init__(workers)
+        if min_fraction < 1:
+            broadcast_message(self._name, 0)
+
+    def step(self) -> list[Any]:
+        """Returns the `info` of each gradient that was used."""
+        needed = max(math.ceil(self._min_fraction * len(self.workers._remotes) - 1e-9), 1)
+        name = self._name if self._min_fraction < 1 else None
+        self._dispatch(name)
+        fresh: list[tuple[int, _Outcome]] = []
+        while len(fresh) < needed:
+            remote, outcome = self._next_outcome()
+            if outcome and not self._staleness(outcome):
+                fresh.append((remote.index if remote else 0, outcome))
+            elif remote:
+                self._counts["num_gradients_dropped"] += outcome is not None
+                self._calls[self.workers._submit(remote, _work, self._counts["num_updates"], name)] = remote
+        # In order of index, so that rounding does not depend on who was first.
+        used = [outcome for _, outcome in sorted(fresh, key=lambda item: item[0]) if outcome.gradients is not None]
+        if mean := average_gradients([each.gradients for each in used], [each.steps for each in used]):
+            self._apply(mean, sum(each.steps for each in used))
+        with self._timing("dispatch"):
+            if self._calls:
+                broadcast_message(self._name, self._counts["num_updates"])
+            for remote in set(self.workers._remotes) - set(self._calls.values()):
+                self.workers._send_weights(remote)
+        return [each.info for each in used]
+
+
+class AsyncOptimizer(_Optimizer):
+    """Applies each gradient as it arrives, and sends fresh weights to that worker alone.
+
+    A gradient is dropped if more than `max_staleness` others were applied while it was computed.
+    Workers go on between steps.
+    """
+
+    def __init__(self, workers: WorkerSet, grads_per_step: int = 100, max_staleness: int | None = None) -> None:
+        self._grads_per_step = at_least("grads_per_step", grads_per_step, 1, whole=True)
+        self._bound = math.inf if max_staleness is None else at_least("max_staleness", max_staleness, 0, whole=True)
+        super().__init__(workers)
+
+    def step(self) -> list[Any]:
+        """Returns the `info` of each of its `grads_per_step` gradients."""
+        infos: list[Any] = []
+        self._dispatch()
+        while len(infos) < self._grads_per_step:
+            _, outcome = self._next_outcome()
+            if outcome and self._staleness(outcome) > self._bound:
+                self._counts["num_gradients_dropped"] += 1
+            elif outcome:
+                infos.append(outcome.info)
+                if outcome.gradients is not None:
+                    self._apply(outcome.gradients, outcome.steps, self._staleness(outcome))
+            self._dispatch()
+        return infos
+
+
+def _work(worker: Any, update: int, optimizer: str | None) -> _Outcome:
+    global _turn
+    _turn = (optimizer, update) if optimizer else None
+    try:
+        batch = worker.sample()
+        steps = _steps_in(batch)
+        gradients, info = (None, None) if should_stop() or not steps else worker.compute_gradients(batch)
+    finally:
+        _turn = None
+    return _Outcome(gradients, info, steps, update)
+
+
+def _steps_in(batch: Any) -> int:
+    """A batch has a `count`, or is an array or list of samples, or a dict or tuple of such columns."""
+    if isinstance(count := getattr(batch, "count", None), int):
+        return count
+    columns = batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, tuple) else [batch]
+    sized = (column for column in columns if isinstance(column, list) or getattr(column, "shape", None))
+    return len(next(sized, [batch]))

@@ -1,0 +1,219 @@
+"""A local worker and remote ones of the same class, with one set of weights."""
+
+from __future__ import annotations
+
+import copy
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import ray
+
+from tuner.distributed import hosting, placement
+from tuner.errors import InputError, TunerError, brief
+from tuner.model.plugin import at_least
+from tuner.model.resources import Resources
+
+T = TypeVar("T")
+
+_MAX_DEATHS = 3  # in a row, with no call completed in between
+
+
+@dataclass(eq=False)
+class Remote:
+    """A place in the set. It outlives the processes that fill it."""
+
+    index: int
+    claim: placement.Claim
+    actor: Any
+    version: int = 0  # of the weights that it was last sent
+    deaths: int = 0
+    sendings: list[Any] = field(default_factory=list)  # of weights; checked with its next result
+
+
+class WorkerSet:
+    """Each worker is `worker_class(index_worker=i, **params)`: 0 in this process, and 1 onward in Ray actors.
+
+    In a trial each remote worker takes one of the trial's spare bundles, or `resources_per_worker` of them.
+    One that dies is replaced under the same index, with the current weights.
+    """
+
+    def __init__(
+        self,
+        worker_class: type,
+        params: Mapping[str, Any] | None = None,
+        num_workers: int = 2,
+        local_worker: bool = True,
+        resources_per_worker: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(worker_class, type):
+            raise InputError(
+                f"must be a plain class, without ray.remote; got {brief(worker_class)}.", ("worker_class",)
+            )
+        count = at_least("num_workers", num_workers, 0 if local_worker else 1, whole=True)
+        self._class, self._params = worker_class, dict(params or {})
+        self._wanted = None if resources_per_worker is None else Resources.parse([resources_per_worker]).bundles[0]
+        self._remotes: list[Remote] = []
+        self._kit = self._weights = self._local = None
+        self._is_stopped = False
+        self.weights_version = 0
+        try:
+            started = self._start(count)  # first, so that they start up while the local one is built
+            self._local = worker_class(index_worker=0, **self._params) if local_worker else None
+            self._await(started)
+        except BaseException:
+            self.stop()
+            raise
+
+    def local_worker(self) -> Any:
+        """None if the set has none."""
+        return self._local
+
+    def remote_workers(self) -> list[Any]:
+        """Ray actor handles, with the methods of the workers' class."""
+        return [remote.actor for remote in self._remotes]
+
+    def add_workers(self, count: int) -> None:
+        """They get new indices, and the current weights."""
+        self._require_running()
+        before = len(self._remotes)
+        try:
+            self._await(added := self._start(at_least("count", count, 0, whole=True)))
+        except BaseException:
+            self._end(self._remotes[before:])
+            del self._remotes[before:]
+            raise
+        for remote in added:
+            self._catch_up(remote)
+
+    def sync_weights(self, weights: Any = None) -> int:
+        """Give every worker these weights, or else the first worker's. Returns their version."""
+        self._require_running()
+        if weights is not None and self._local is not None:
+            self._local.set_weights(weights)
+        self._publish(weights)
+        self._gather(self._remotes, _nothing)
+        return self.weights_version
+
+    def foreach(self, function: Callable[[Any], T]) -> list[T]:
+        """Call it on every worker at once, and give the results in order, the local worker's first."""
+        self._require_running()
+        calls = [self._submit(remote, function) for remote in self._remotes]
+        own = [] if self._local is None else [function(self._local)]
+        return [*own, *self._gather(self._remotes, function, calls)]
+
+    def stop(self) -> None:
+        """End the remote workers. The local one stays usable."""
+        self._is_stopped = True
+        self._end(self._remotes)
+        self._remotes, self._kit, self._weights = [], None, None
+
+    def __enter__(self) -> WorkerSet:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def _publish(self, weights: Any = None) -> None:
+        """A new version. It is put in the object store once, and each worker gets it before its next call."""
+        if weights is None and self._local is not None:
+            weights = self._local.get_weights()
+        elif weights is None:
+            [weights] = self._gather(self._remotes[:1], lambda worker: worker.get_weights())
+        self.weights_version += 1
+        self._weights = ray.put(weights) if self._remotes else None
+
+    def _send_weights(self, remote: Remote) -> None:
+        if remote.version < self.weights_version and self._weights is not None:
+            remote.version = self.weights_version
+            remote.sendings.append(remote.actor.tuner_apply.remote(_take_weights, self._weights))
+
+    def _submit(self, remote: Remote, function: Callable[..., Any], *arguments: Any) -> Any:
+        self._send_weights(remote)
+        return remote.actor.tuner_apply.remote(function, *arguments)
+
+    def _collect(self, remote: Remote, call: Any) -> Iterator[Any]:
+        """Yields the call's result, or nothing if the worker has died. It is replaced then."""
+        try:
+            result = hosting.fetch(call)
+            if remote.sendings:
+                sent, remote.sendings = ray.wait(remote.sendings, num_returns=len(remote.sendings), timeout=0)
+                ray.get(sent)
+        except ray.exceptions.RayTaskError:
+            raise
+        except ray.exceptions.RayError as error:
+            self._replace(remote, error)
+        else:
+            remote.deaths = 0
+            yield result
+
+    def _gather(self, remotes: list[Remote], function: Callable[..., T], calls: list[Any] | None = None) -> list[T]:
+        results: list[T] = []
+        for remote, call in zip(remotes, calls or [self._submit(each, function) for each in remotes], strict=True):
+            while not (outcome := list(self._collect(remote, call))):
+                call = self._submit(remote, function)
+            results += outcome
+        return results
+
+    def _replace(self, remote: Remote, error: Exception) -> None:
+        if _is_alive(remote.actor):  # the call was made to a process that has been replaced since
+            return
+        remote.deaths += 1
+        if remote.deaths > _MAX_DEATHS:
+            raise TunerError(f"Worker {remote.index} has died {remote.deaths} times in a row. Ray said: {error}")
+        logging.getLogger("tuner").warning(f"Worker {remote.index} has died, and is replaced.")
+        ray.kill(remote.actor)
+        remote.actor = hosting.start(self._class, self._kit, remote.claim, remote.index)
+        remote.version, remote.sendings = 0, []
+        self._catch_up(remote)
+
+    def _catch_up(self, remote: Remote) -> None:
+        if self._weights is not None:
+            self._send_weights(remote)
+        elif hasattr(self._local, "get_weights") and hasattr(self._local, "set_weights"):  # never synced
+            weights = self.local_worker().get_weights()
+            remote.sendings.append(remote.actor.tuner_apply.remote(_take_weights, weights))
+
+    def _start(self, count: int) -> list[Remote]:
+        if count:
+            placement.ensure_ray()
+            self._kit = self._kit or hosting.kit_for(self._class, (self._class, self._params), "worker_class")
+        first = len(self._remotes)
+        for index in range(first + 1, first + count + 1):
+            claim = placement.claim(self._wanted)
+            self._remotes.append(Remote(index, claim, hosting.start(self._class, self._kit, claim, index)))
+        return self._remotes[first:]
+
+    def _await(self, remotes: list[Remote]) -> None:
+        try:
+            ray.get([remote.actor.tuner_apply.remote(_nothing) for remote in remotes]) if remotes else None
+        except ray.exceptions.RayActorError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise TunerError(f"A remote {self._class.__name__} could not be built: {cause}\n{error}") from None
+
+    def _end(self, remotes: list[Remote]) -> None:
+        for remote in remotes:
+            remote.claim.release()
+            if ray.is_initialized():
+                ray.kill(remote.actor)
+
+    def _require_running(self) -> None:
+        if self._is_stopped:
+            raise TunerError("This WorkerSet has been stopped. Use it inside its `with` block.")
+
+
+def _nothing(worker: Any) -> None:
+    pass
+
+
+def _take_weights(worker: Any, weights: Any) -> None:
+    worker.set_weights(copy.deepcopy(weights))  # so that they are writable, and the object store can let go
+
+
+def _is_alive(actor: Any) -> bool:
+    try:
+        ray.get(actor.tuner_apply.remote(_nothing))
+    except ray.exceptions.RayError:
+        return False
+    return True

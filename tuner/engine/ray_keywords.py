@@ -1,0 +1,62 @@
+"""Ray Tune's spellings of `run()`'s keywords: those that have a translation, and what to do without the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tuner.errors import InputError, brief
+
+ALTERNATIVES = {
+    "param_space": "Use config.",
+    "search_space": "Use config.",
+    "space": "Use config.",
+    "n_trials": "Use num_samples.",
+    "log_to_file": "Leave it out: what a trial prints always goes to output.log in its folder.",
+    "sync_config": "Leave it out: checkpoints reach the driver's folder by themselves.",
+    "storage_filesystem": "Mount the filesystem, and give its path as storage_path.",
+    "upload_dir": "Copy the experiment's folder to the bucket afterwards.",
+    "restore": "Pass the checkpoint's path in config, and load it in the trial.",
+    "resume_config": "Use resume, resume_errored and restart_errored.",
+    "trial_dirname_creator": "Use trial_name_creator: folders are named by trial id, and trial.path gives each.",
+    "chdir_to_trial_dir": "Call os.chdir(tuner.get_context().get_trial_dir()) in the trial.",
+    "export_formats": "Export the model from analysis.best_checkpoint.",
+}
+_RESUME_SUFFIXES = {"ERRORED": "resume_errored", "RESTART_ERRORED": "restart_errored"}
+
+
+def translated(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    result = {name: value for name, value in keywords.items() if not _asks_for_nothing(name, value)}
+    if "run_or_experiment" in result:
+        result["trainable"] = result.pop("run_or_experiment")
+    if (checkpoints := result.pop("checkpoint_config", None)) is not None:
+        for name, value in _checkpoint_settings(checkpoints).items():
+            if result.setdefault(name, value) != value:
+                raise InputError("differs from what checkpoint_config says. Give one.", (name,))
+    word, _, suffix = result["resume"].upper().partition("+") if isinstance(result.get("resume"), str) else ("",) * 3
+    if word == "AUTO" and suffix in _RESUME_SUFFIXES:
+        result.update({"resume": "auto", _RESUME_SUFFIXES[suffix]: True})
+    if isinstance(mode := result.get("fail_fast"), str) and mode.lower() == "raise":
+        raise InputError('cannot be "raise". Use True, and executor="inline" to debug the trial.', ("fail_fast",))
+    return result
+
+
+def _asks_for_nothing(name: str, value: Any) -> bool:
+    """Or only for what tuner does anyway."""
+    return name in ALTERNATIVES and (value is None or value is False or (value is True and name == "log_to_file"))
+
+
+def _checkpoint_settings(config: Any) -> dict[str, Any]:
+    fields = dict(config if isinstance(config, Mapping) else getattr(config, "__dict__", None) or {"": config})
+    kept, name = fields.pop("num_to_keep", None), fields.pop("checkpoint_score_attribute", None)
+    order = fields.pop("checkpoint_score_order", "max")
+    settings = {
+        "keep_checkpoints_num": kept,
+        "checkpoint_score_attr": f"{order}-{name}" if name else kept and "training_iteration",
+        "checkpoint_freq": fields.pop("checkpoint_frequency", 0) or None,
+        "checkpoint_at_end": fields.pop("checkpoint_at_end", None),
+    }
+    if order not in ("min", "max") or any(not str(key).startswith("_") for key in fields):
+        rule = 'a CheckpointConfig, with a checkpoint_score_order of "min" or "max"'
+        raise InputError(f"must be {rule}, got {brief(config, 200)}.", ("checkpoint_config",))
+    return {name: value for name, value in settings.items() if value is not None}

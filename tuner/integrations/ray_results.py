@@ -1,0 +1,99 @@
+"""An `Analysis` in the shape of Ray Tune's `ResultGrid`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, overload
+
+from tuner.analysis import Analysis
+from tuner.errors import InputError, TunerError
+from tuner.model.checkpoint import Checkpoint
+from tuner.model.trial import Status, Trial
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Result:
+    """One trial."""
+
+    def __init__(self, analysis: Analysis, trial: Trial) -> None:
+        self._analysis, self._trial = analysis, trial
+        self.config, self.checkpoint, self.path = trial.config, trial.checkpoint, trial.path
+        self.metrics = {**trial.last_result, "trial_id": trial.trial_id, "config": self.config}
+        # The traceback is its text: the exception itself lived in another process.
+        self.error = None if trial.error is None else TunerError(trial.error)
+
+    @property
+    def metrics_dataframe(self) -> pd.DataFrame:
+        return self._analysis.trial_dataframes[self._trial.trial_id]
+
+    @property
+    def best_checkpoints(self) -> list[tuple[Checkpoint, dict[str, Any]]]:
+        """Those that are kept, oldest first, each with its result."""
+        points = self._trial._checkpoints.values()
+        return [(self._trial._checkpoint_at(point.path), point.last.result) for point in points if point.last]
+
+    def get_best_checkpoint(self, metric: str, mode: str) -> Checkpoint | None:
+        return self._analysis.get_best_checkpoint(self._trial, metric, mode)
+
+    def __repr__(self) -> str:
+        error = f"error={self._trial.stop_detail!r}, " if self.error else ""
+        return f"Result({error}metrics={self.metrics!r}, path={self.path!r}, checkpoint={self.checkpoint!r})"
+
+
+class ResultGrid:
+    """The results of all trials, in the order they were created. `analysis` has the rest, such as plots."""
+
+    def __init__(self, experiment_analysis: Analysis) -> None:
+        self.analysis = experiment_analysis
+        self._trials = experiment_analysis._state.trials
+
+    @property
+    def experiment_path(self) -> str:
+        return self.analysis.experiment_path
+
+    @property
+    def errors(self) -> list[TunerError]:
+        return [TunerError(trial.error) for trial in self._trials if trial.error is not None]
+
+    @property
+    def num_errors(self) -> int:
+        return self.analysis._state.count(Status.ERROR)
+
+    @property
+    def num_terminated(self) -> int:
+        return self.analysis._state.count(Status.TERMINATED)
+
+    def get_best_result(
+        self, metric: str | None = None, mode: str | None = None, scope: str = "last", filter_nan_and_inf: bool = True
+    ) -> Result:
+        if not filter_nan_and_inf:
+            raise InputError("must be true. To see such trials, use get_dataframe().", ("filter_nan_and_inf",))
+        if len(self) == 1 and not (metric or self.analysis.metric):
+            return self[0]
+        return Result(self.analysis, self.analysis.best(metric, mode, scope).trial)
+
+    def get_dataframe(self, filter_metric: str | None = None, filter_mode: str | None = None) -> pd.DataFrame:
+        return self.analysis.dataframe(filter_metric, filter_mode).assign(logdir=[each.path for each in self._trials])
+
+    def __len__(self) -> int:
+        return len(self._trials)
+
+    @overload
+    def __getitem__(self, index: int) -> Result: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Result]: ...
+    def __getitem__(self, index: int | slice) -> Result | list[Result]:
+        if isinstance(index, slice):
+            return [Result(self.analysis, trial) for trial in self._trials[index]]
+        return Result(self.analysis, self._trials[index])
+
+    def __iter__(self) -> Iterator[Result]:
+        return (Result(self.analysis, trial) for trial in self._trials)
+
+    def __repr__(self) -> str:
+        return f"ResultGrid({self.analysis!r})"
+
+    def _repr_html_(self) -> str:
+        return self.analysis._repr_html_()

@@ -1,0 +1,127 @@
+"""Ready-made values for `stop`, with Ray Tune's names and arguments."""
+
+from __future__ import annotations
+
+import bisect
+import datetime
+import math
+import statistics
+import time
+from collections import defaultdict
+from typing import Any
+
+from tuner.engine import checks
+from tuner.errors import InputError, brief
+from tuner.model.hooks import Stopper
+from tuner.model.plugin import at_least
+from tuner.space.domains import is_number
+from tuner.space.keys import look_up
+
+__all__ = [
+    "CombinedStopper",
+    "ExperimentPlateauStopper",
+    "MaximumIterationStopper",
+    "Stopper",
+    "TimeoutStopper",
+    "TrialPlateauStopper",
+]
+
+
+class MaximumIterationStopper(Stopper):
+    """Ends each trial after that many results."""
+
+    def __init__(self, max_iter: int) -> None:
+        self._max_iter = at_least("max_iter", max_iter, 1, whole=True)
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return bool(result["training_iteration"] >= self._max_iter)
+
+
+class TimeoutStopper(Stopper):
+    """Ends the experiment that long after this run began. `time_budget_s` is the same, summed over resumes."""
+
+    def __init__(self, timeout: float | datetime.timedelta) -> None:
+        self._timeout_s: float = checks.within("timeout", checks.seconds, timeout)
+        self._deadline: float | None = None
+
+    def stop_all(self) -> bool:
+        self._deadline = self._deadline or time.monotonic() + self._timeout_s
+        return time.monotonic() >= self._deadline
+
+
+class TrialPlateauStopper(Stopper):
+    """Ends a trial whose last `num_results` values have a standard deviation below `std`.
+
+    It waits for `grace_period` values, and for one that is at least as good as `metric_threshold`.
+    """
+
+    def __init__(
+        self,
+        metric: str,
+        std: float = 0.01,
+        num_results: int = 4,
+        grace_period: int = 4,
+        metric_threshold: float | None = None,
+        mode: str | None = None,
+    ) -> None:
+        self._metric, self._std = checks.within("metric", checks.text, metric), at_least("std", std, 0)
+        self._window = at_least("num_results", num_results, 1, whole=True)
+        self._needed = max(at_least("grace_period", grace_period, 0, whole=True), self._window)
+        self._threshold = metric_threshold
+        self._sign = 0 if metric_threshold is None else _sign_of(mode)
+        self._values: dict[str, list[tuple[int, float]]] = defaultdict(list)
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        values, value = self._values[trial_id], look_up(result, self._metric)
+        while values and values[-1][0] >= result["training_iteration"]:  # the trial has gone back to a checkpoint
+            values.pop()
+        if not is_number(value):
+            return False
+        values.append((result["training_iteration"], value))
+        recent = [each for _, each in values[-self._window :]]
+        if len(values) < self._needed or not all(map(math.isfinite, recent)):
+            return False
+        is_good = self._threshold is None or self._sign * value <= self._sign * self._threshold
+        return is_good and statistics.pstdev(recent) < self._std
+
+
+class ExperimentPlateauStopper(Stopper):
+    """Ends the experiment once the `top` best values have stayed within `std` for `patience` results."""
+
+    def __init__(self, metric: str, std: float = 0.001, top: int = 10, mode: str = "min", patience: int = 0) -> None:
+        self._metric, self._std = checks.within("metric", checks.text, metric), at_least("std", std, 0)
+        self._top, self._sign = at_least("top", top, 2, whole=True), _sign_of(mode)
+        self._patience = at_least("patience", patience, 0, whole=True)
+        self._best: list[float] = []
+        self._level_for = 0  # results
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        value = look_up(result, self._metric)
+        if is_number(value) and math.isfinite(value):
+            bisect.insort(self._best, self._sign * value)
+            del self._best[self._top :]
+            is_level = len(self._best) == self._top and statistics.pstdev(self._best) <= self._std
+            self._level_for = self._level_for + 1 if is_level else 0
+        return self.stop_all()
+
+    def stop_all(self) -> bool:
+        return self._level_for >= max(self._patience, 1)
+
+
+class CombinedStopper(Stopper):
+    """Stops when any of its stoppers does. Each sees every result."""
+
+    def __init__(self, *stoppers: Stopper) -> None:
+        if others := [each for each in stoppers if not isinstance(each, Stopper)]:
+            raise InputError(f"CombinedStopper takes Stoppers, each as its own argument, got {brief(others[0])}.")
+        self._stoppers = stoppers
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return sum(bool(stopper(trial_id, result)) for stopper in self._stoppers) > 0
+
+    def stop_all(self) -> bool:
+        return sum(bool(stopper.stop_all()) for stopper in self._stoppers) > 0
+
+
+def _sign_of(mode: str | None) -> int:
+    return 1 if checks.within("mode", checks.one_of("min", "max"), mode) == "min" else -1
