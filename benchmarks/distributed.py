@@ -93,16 +93,13 @@ def image_batches():
 
 
 def packing():
-    print(
-        "| Batch | Pickle, MB | `pack`, MB | Pickle, MB/s | `pack` | Unpickle | `unpack` |\n|---|---|---|---|---|---|---|"
-    )
+    print("| Batch | Pickle, MB | `pack`, MB | Pickle, MB/s | `pack` | Unpickle | `unpack` |\n|" + "---|" * 7)
     for name, images in image_batches().items():
         plain, packed, megabytes = pickle.dumps(images, 5), pack(images), images.nbytes / 1e6
         calls = ((pickle.dumps, images, 5), (pack, images), (pickle.loads, plain), (unpack, packed))
         rates = [megabytes / min(timeit.repeat(lambda c=c: c[0](*c[1:]), number=1, repeat=5)) for c in calls]
-        print(
-            f"| {name} | {len(plain) / 1e6:.1f} | {len(packed) / 1e6:.1f} | {' | '.join(f'{r:,.0f}' for r in rates)} |"
-        )
+        cells = " | ".join(f"{rate:,.0f}" for rate in rates)
+        print(f"| {name} | {len(plain) / 1e6:.1f} | {len(packed) / 1e6:.1f} | {cells} |")
 
 
 def main():

@@ -23,12 +23,14 @@ SCHEDULERS = {
     "fifo": "fifo",
     "median": "median",
     "asha": {"type": "asha", **HALVING},
+    "asha, grace 3": {"type": "asha", "grace_period": 3, **HALVING},
     "asha, promote": {"type": "asha", "promote": True, **HALVING},
     "hyperband": {"type": "hyperband", **HALVING},
 }
 PRUNERS = {
     "median": lambda pruners: pruners.MedianPruner(),
     "halving": lambda pruners: pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=3),
+    "halving, grace 3": lambda pruners: pruners.SuccessiveHalvingPruner(min_resource=3, reduction_factor=3),
     "hyperband": lambda pruners: pruners.HyperbandPruner(min_resource=1, max_resource=EPOCHS, reduction_factor=3),
 }
 
@@ -107,11 +109,11 @@ def draw(traces, path):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(11, 4.2), layout="constrained")
-    styles, colours = {"random": ":", "auto": "-", "Optuna TPE": "--"}, [*SCHEDULERS, "halving"]
+    styles, colours = {"random": ":", "auto": "-", "Optuna TPE": "--"}, list(SCHEDULERS)
     for index, (axes, family) in enumerate(zip(figure.subplots(1, len(FAMILIES)), FAMILIES, strict=True)):
         for name, trace in traces.items():
             searcher, scheduler = name.split(" + ")
-            colour, label = f"C{colours.index(scheduler)}", None if index else name
+            colour, label = f"C{colours.index(scheduler.replace('halving', 'asha'))}", None if index else name
             axes.plot(np.arange(1, BUDGET + 1) / EPOCHS, np.exp(trace[index]), styles[searcher], c=colour, label=label)
         axes.set(title=family, yscale="log", xlabel="compute, in whole trainings", ylabel="rank of the best so far")
     figure.legend(loc="outside right center", frameon=False)

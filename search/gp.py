@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from tuner.search.acquisition import log_expected_improvement, maximise
 from tuner.search.cube import Array
 from tuner.search.model_based import ModelBasedSearcher
 from tuner.search.observations import Data
-from tuner.search.targets import single_target, training_set
+from tuner.search.targets import GOOD_SHARE, single_target, training_set
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 MAX_TRAINING_SIZE = 200
 _MAX_PENDING = 100
 _LEADERS = 5
+_MAX_GOOD_SHARE = 0.8
 
 
 class GPSearch(ModelBasedSearcher):
@@ -28,24 +30,38 @@ class GPSearch(ModelBasedSearcher):
 
 
 def gp_candidates(searcher: ModelBasedSearcher, data: Data, rng: Generator) -> tuple[Array, Any]:
+    """Where trials are stopped early it models whole curves, and so learns how far an early score can be trusted."""
     from tuner.search.gaussian_process import GaussianProcess
 
-    cube = searcher.cube
-    x, y = training_set(data.x, single_target(data.scores, rng), MAX_TRAINING_SIZE, rng)
-    model = GaussianProcess(cube.ordered)
-    model.fit(x, y, searcher.note if isinstance(searcher.note, list) else None)
-    fitted = model.predict(x)[0]
+    cube, start = searcher.cube, searcher.note if isinstance(searcher.note, list) else None
+    curves = searcher.observations.curves(data)
+
+    def at_full_length(coordinates: Array) -> Array:
+        return np.column_stack([coordinates[:, : len(cube)], np.ones(len(coordinates))]) if curves else coordinates
+
+    # Spreading the good scores out spreads their noise out too, so the noisier they are, the gentler the warp.
+    noise = math.exp(start[-1] / 2) if start and not curves else 0
+    seen, share = curves or data, min(GOOD_SHARE + 1.5 * noise, _MAX_GOOD_SHARE)
+    x, y = training_set(seen.x, single_target(seen.scores, rng, share), MAX_TRAINING_SIZE, rng)
+    model = GaussianProcess(np.append(cube.ordered, True) if curves else cube.ordered)
+    model.fit(x, y, start)
+    fitted = model.predict(at_full_length(x))[0]
     incumbent = fitted.min()
     if len(data.pending):
         # Believing the model about the running trials takes away the reason to go where they are.
-        pending = data.pending[-_MAX_PENDING:]
+        pending = at_full_length(data.pending[-_MAX_PENDING:])
         believed = model.predict(pending)[0]
         model.condition(np.concatenate([x, pending]), np.concatenate([y, believed]))
         incumbent = min(incumbent, believed.min())
 
     def promise(coordinates: Array) -> Array:
-        mean, sd = model.predict(coordinates)
+        mean, sd = model.predict(at_full_length(coordinates))
         return log_expected_improvement(incumbent - mean, sd)
 
-    leaders = x[np.argsort(fitted + y, kind="stable")[:_LEADERS]]
-    return maximise(promise, searcher, leaders, rng), np.round(model.parameters, 3).tolist()
+    # A trial has several points on its curve.
+    order = (
+        np.argsort(fitted, kind="stable")[: 2 * _LEADERS]
+        if curves
+        else np.argsort(fitted + y, kind="stable")[:_LEADERS]
+    )
+    return maximise(promise, searcher, x[order, : len(cube)], rng), np.round(model.parameters, 3).tolist()

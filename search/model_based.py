@@ -40,17 +40,17 @@ class ModelBasedSearcher(Searcher):
     def setup(self, space: Space, seed: int) -> None:
         self.cube = Cube(space)
         self.note: Any = None  # the latest one
-        self._observations = Observations(self.cube, len(self.objective))
+        self.observations = Observations(self.cube, len(self.objective))
         self._design = SobolSequence(len(space), seed)
 
     def observe(self, event: TrialEvent) -> None:
-        self._observations.observe(event)
+        self.observations.observe(event)
         if type(event) is TrialCreated and event.note is not None:
             self.note = event.note
 
     def suggest(self, pending: Sequence[TrialCreated], rng: Generator) -> Answer:
-        data = self._observations.data(pending)
-        if len(self._observations) < self.n_initial_points or not _has_signal(data):
+        data = self.observations.data(pending)
+        if len(self.observations) < self.n_initial_points or not _has_signal(data):
             return self._design_point(rng)
         with single_threaded():
             candidates, note = self.candidates(data, rng)
@@ -71,10 +71,10 @@ class ModelBasedSearcher(Searcher):
                     yield index, point
 
     def _is_usable(self, point: list[float]) -> bool:
-        return (self.allow_repeats or point_key(point) not in self._observations.keys) and self.space.allows(point)
+        return (self.allow_repeats or point_key(point) not in self.observations.keys) and self.space.allows(point)
 
     def _design_point(self, rng: Generator) -> list[float]:
-        point = self._design[len(self._observations)]
+        point = self._design[len(self.observations)]
         for _ in range(_DESIGN_TRIES):
             if self._is_usable(self.space.snap(point)):
                 break

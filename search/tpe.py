@@ -83,7 +83,7 @@ class _Mixture:
         counts = np.maximum((~self._is_flat).sum(axis=0), 1)
         mean = np.nansum(self._centres, axis=0) / counts
         # The added variance, which fades as trials come in, keeps a few close ones from ending the exploration.
-        spread = np.sqrt((np.nansum((self._centres - mean) ** 2, axis=0) + 0.13 / math.sqrt(history)) / counts)
+        spread = np.sqrt((np.nansum((self._centres - mean) ** 2, axis=0) + 0.4 / math.sqrt(history)) / counts)
         half_step = np.divide(0.4, cube.sizes, out=np.zeros(len(cube)), where=cube.sizes > 0)
         self._width = np.maximum(spread * counts**-0.2, half_step)
         self._leak = cube.sizes / (counts + cube.sizes) / 2  # the chance of a fresh category

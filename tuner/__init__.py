@@ -10,6 +10,7 @@ from tuner.version import __version__
 if TYPE_CHECKING:
     from tuner import distributed as distributed
     from tuner import integrations, schedulers, search, stopper
+    from tuner import rl as rl
     from tuner.analysis import Analysis, load
     from tuner.analysis import Analysis as ExperimentAnalysis
     from tuner.engine.ask_tell import Study
@@ -80,7 +81,7 @@ _HOMES = {
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 _ALIASES = {"ExperimentAnalysis": "Analysis", "TuneError": "TunerError"}
-_SUBPACKAGES = ("distributed", "integrations", "schedulers", "search", "stopper")
+_SUBPACKAGES = ("distributed", "integrations", "rl", "schedulers", "search", "stopper")
 # Names of Ray Tune's that tuner lacks.
 _INSTEAD = {
     "Experiment": "Give run_experiments a dict, or use run().",

@@ -176,7 +176,8 @@ def _checked_executor(study: StudyCore, launch_dir: str) -> Callable[[], Executo
         settings.checkpoint_freq,
         settings.reuse_actors,
     )
-    study.proposer.check_first_config()
+    if (sample := study.proposer.check_first_config()) is not None:
+        experiment.resources_for(sample)
     if settings.executor == "inline" or (study.finished and not settings.retries_errored):
         return lambda: InlineExecutor(trainable, plan)
 

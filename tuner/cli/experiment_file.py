@@ -21,6 +21,7 @@ from tuner.engine.settings import check_names
 from tuner.errors import InputError, Path, brief, closest, dotted
 from tuner.execution.code import anchored
 from tuner.execution.command.command import split
+from tuner.execution.trainable import BUILT_IN
 
 _CODE_SETTINGS = ("trainable", "stop", "constraint", "trial_name_creator")
 _PLUGIN_SETTINGS = ("search_alg", "scheduler", "callbacks")
@@ -86,6 +87,10 @@ def settings_from(data: Mapping[Any, Any], folder: str) -> dict[str, Any]:
     for name, value in data.items():
         if name == "config":
             settings[name] = with_domains(value, (name,))
+            if str(data.get("trainable")).removeprefix("tuner.rl:") in BUILT_IN and isinstance(value, dict):
+                for key in ("env", "preprocess"):
+                    if ".py:" in str(value.get(key)) and isinstance(value[key], str):
+                        settings[name][key] = anchored(value[key], folder)
         elif name == "command" and value is not None:
             settings[name] = _with_script_anchored(within(name, split, value), folder)
         elif name in _CODE_SETTINGS and isinstance(value, str) and (":" in value or name != "trainable"):

@@ -172,7 +172,7 @@ class AsyncOptimizer(_Optimizer):
     """
 
     def __init__(self, workers: WorkerSet, grads_per_step: int = 100, max_staleness: int | None = None) -> None:
-        self._grads_per_step = at_least("grads_per_step", grads_per_step, 1, whole=True)
+        self.grads_per_step = at_least("grads_per_step", grads_per_step, 1, whole=True)
         self._bound = math.inf if max_staleness is None else at_least("max_staleness", max_staleness, 0, whole=True)
         super().__init__(workers)
 
@@ -180,7 +180,7 @@ class AsyncOptimizer(_Optimizer):
         """Returns the `info` of each of its `grads_per_step` gradients."""
         infos: list[Any] = []
         self._dispatch()
-        while len(infos) < self._grads_per_step:
+        while len(infos) < self.grads_per_step:
             _, outcome = self._next_outcome()
             if outcome and self._staleness(outcome) > self._bound:
                 self._counts["num_gradients_dropped"] += 1

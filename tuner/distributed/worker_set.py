@@ -56,6 +56,7 @@ class WorkerSet:
         self._wanted = None if resources_per_worker is None else Resources.parse([resources_per_worker]).bundles[0]
         self._remotes: list[Remote] = []
         self._kit = self._weights = self._local = None
+        self._change: Callable[[Any], object] = _nothing
         self._is_stopped = False
         self.weights_version = 0
         try:
@@ -124,6 +125,11 @@ class WorkerSet:
         self.weights_version += 1
         self._weights = ray.put(weights) if self._remotes else None
 
+    def _reconfigure(self, change: Callable[[Any], object]) -> None:
+        """Like `foreach`, and again for each later replacement, which is built from the first `params`."""
+        self._change = change
+        self.foreach(change)
+
     def _send_weights(self, remote: Remote) -> None:
         if remote.version < self.weights_version and self._weights is not None:
             remote.version = self.weights_version
@@ -165,7 +171,8 @@ class WorkerSet:
         logging.getLogger("tuner").warning(f"Worker {remote.index} has died, and is replaced.")
         ray.kill(remote.actor)
         remote.actor = hosting.start(self._class, self._kit, remote.claim, remote.index)
-        remote.version, remote.sendings = 0, []
+        remote.version = 0
+        remote.sendings = [remote.actor.tuner_apply.remote(self._change)]
         self._catch_up(remote)
 
     def _catch_up(self, remote: Remote) -> None:

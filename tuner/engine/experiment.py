@@ -89,6 +89,17 @@ class Experiment:
         given = self.settings.resources_per_trial
         return own if own and given is None else Resources.parse(given or {})
 
+    def resources_for(self, config: dict[str, Any]) -> Resources:
+        resources = self.resources
+        try:
+            return resources if isinstance(resources, Resources) else Resources.parse(resources(config) or {})
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"the function that gives the resources failed for {brief(config, 300)}: {error!r}"
+            ) from error
+
     def space_of(self, cell: int) -> Space:
         return Space(self.cells.tree_of(cell), self.allows if self.constraint else None)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 from tuner.engine.cell import RANDOM_TRIES, Cell, Proposal, Refusal
 from tuner.engine.experiment import Experiment
@@ -64,15 +65,18 @@ class Proposer:
         item = (event, created, trial.status is Status.PAUSED)
         self._held.append(item) if self._thinker else self._deliver(*item)
 
-    def check_first_config(self) -> None:
-        """Meet a faulty `sample_from`, constraint or given point before anything has started."""
+    def check_first_config(self) -> dict[str, Any] | None:
+        """Meet a faulty `sample_from`, constraint or given point before anything has started. Gives a sample."""
         for index in range(self._points_used, len(self._points)):
             self._fill_point(index)
         if not self._state.trials and not self._points:
             cells = range(min(self._grid_size, _CELLS_CHECKED_EARLY))
-            is_refused = all(isinstance(self._cell(cell).fill_in({}, 0), Refusal) for cell in cells)
-            if is_refused and len(cells) == self._grid_size:
+            for cell in cells:
+                if isinstance(outcome := self._cell(cell).fill_in({}, 0), Proposal):
+                    return outcome.config
+            if len(cells) == self._grid_size:
                 raise _nothing_allowed()
+        return None
 
     def propose(self, wake: Callable[[], None] | None = None) -> Proposal | None:
         """With `wake`, a slow searcher thinks in the background: this gives None until it calls `wake`."""

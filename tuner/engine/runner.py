@@ -115,9 +115,11 @@ class TrialRunner:
         resources = self._resources
         if not isinstance(resources, Resources):
             try:
-                resources = Resources.parse(resources(trial.config) or {})
-            except Exception as error:
-                raise InputError(f"the function that gives its resources failed for {trial!r}: {error!r}") from error
+                resources = self._study.experiment.resources_for(trial.config)
+            except InputError as error:
+                self._study.end(trial, Verdict(StopReason.ERROR, str(error)), f"{error}\n")
+                self._count_failure(trial)
+                return
         job = Job(trial.number, trial._attempts, trial.config, trial.seed, resources, trial._created.name)
         if point := trial._restart:
             job.iteration, job.checkpoint = point.iteration, point.path

@@ -151,7 +151,8 @@ class Attempt:
         instance: Trainable | None = None
         try:
             with self._user_code():
-                instance = self._shelf.take(config, may_reuse=reuse is True or self._job.checkpoint is not None)
+                is_new_enough = reuse is True and not getattr(self._trainable.target, "_reset_keeps_weights", False)
+                instance = self._shelf.take(config, may_reuse=is_new_enough or self._job.checkpoint is not None)
                 if instance is None:
                     instance = self._trainable(config)
                 self._restore(instance)

@@ -56,7 +56,11 @@ def load(reference: str) -> Any:
     except (Exception, SystemExit) as error:
         raise InputError(f"importing {source} failed: {_import_problem(error)}") from error
     for name in attribute.split("."):
-        if not hasattr(found, name):
+        try:
+            is_there = hasattr(found, name)
+        except ImportError as error:  # a module that imports its parts on first use
+            raise InputError(f"importing {source} failed: {error}") from error
+        if not is_there:
             offered = [key for key, value in vars(found).items() if callable(value) and key[0] != "_"]
             raise InputError(f"{source} has no {name!r}. {did_you_mean(name, offered) if offered else 'Define it.'}")
         found = getattr(found, name)

@@ -12,7 +12,8 @@ from tuner.execution.session import get_context
 from tuner.model.resources import Resources
 
 ResourceSpec = Mapping[str, Any] | Sequence[Mapping[str, Any]] | Resources
-_REGISTERED: dict[str, Any] = {}
+BUILT_IN = {"PPO": "tuner.rl:PPO", "A3C": "tuner.rl:A3C", "ApexDQN": "tuner.rl:ApexDQN", "APEX": "tuner.rl:ApexDQN"}
+_REGISTERED: dict[str, Any] = dict(BUILT_IN)
 
 
 class Trainable:

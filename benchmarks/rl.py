@@ -1,0 +1,98 @@
+"""How long each algorithm takes to reach a mean return over 100 episodes, with its defaults; and PBT over PPO.
+
+    python -m benchmarks.rl [--seeds 3] [--only ppo sb3]
+    python -m benchmarks.rl --pbt
+
+Each time is that of a whole process, from its start to its exit, so tuner's includes starting Ray.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+LIMIT_S = 300
+CASES = {
+    "ppo": ("PPO", "CartPole-v1", 475),
+    "sb3": ("Stable-Baselines3's PPO", "CartPole-v1", 475),
+    "a3c": ("A3C", "CartPole-v1", 400),
+    "apex": ("ApexDQN", "CartPole-v1", 475),
+    "pendulum": ("PPO", "Pendulum-v1", -250),
+}
+EXAMPLE = Path(__file__).parent.parent / "examples" / "rl" / "pbt_ppo.yaml"
+
+
+def train(case, seed):
+    """Prints the last mean return, and the steps taken."""
+    algorithm, env, goal = CASES[case]
+    if case == "sb3":
+        from stable_baselines3 import PPO
+
+        model, began = PPO("MlpPolicy", env, seed=seed, device="cpu"), time.perf_counter()
+
+        def mean():
+            return statistics.fmean(each["r"] for each in model.ep_info_buffer) if model.ep_info_buffer else 0
+
+        model.learn(10**9, callback=lambda *_: mean() < goal and time.perf_counter() - began < LIMIT_S)
+        print(mean(), model.num_timesteps)
+        return
+    import tuner
+
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"stop": {"episode_reward_mean": goal}, "time_budget_s": LIMIT_S, "seed": seed, "verbose": 0}
+        result = tuner.run(algorithm, config={"env": env}, storage_path=folder, **settings).trials[0].last_result
+    print(result["episode_reward_mean"], result["timesteps_total"])
+
+
+def output_of(*arguments):
+    return subprocess.run([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def compare(cases, seeds):
+    print("| Algorithm | Environment | Goal | Seconds, by seed | Thousand steps |\n|---|---|---|---|---|")
+    for case in cases:
+        times, steps = [], []
+        for seed in range(seeds):
+            began = time.perf_counter()
+            mean, taken = map(float, output_of("-m", "benchmarks.rl", "--train", case, seed).split())
+            seconds = time.perf_counter() - began
+            times.append(f"{seconds:.0f}" if mean >= CASES[case][2] else f"missed, at {mean:.0f}")
+            steps.append(f"{taken / 1000:.0f}")
+        print(f"| {' | '.join(map(str, CASES[case]))} | {', '.join(times)} | {', '.join(steps)} |", flush=True)
+
+
+def compare_pbt(seeds):
+    import tuner
+
+    print("| Scheduler | Best trial's return, by seed | Median trial's |\n|---|---|---|")
+    for name, change in (("PBT", []), ("Random search", ["--set", "scheduler=fifo"])):
+        finals = []
+        for seed in range(seeds):
+            with tempfile.TemporaryDirectory() as folder:
+                where = ["--storage-path", folder, "--name", "run", "--set", f"seed={seed}", "--set", "verbose=0"]
+                output_of("-m", "tuner", "run", EXAMPLE, *where, *change)
+                finals.append(tuner.load(f"{folder}/run").dataframe()["episode_reward_mean"])
+        best, median = (", ".join(f"{each.agg(how):.0f}" for each in finals) for how in ("max", "median"))
+        print(f"| {name} | {best} | {median} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=list(CASES), default=list(CASES))
+    parser.add_argument("--pbt", action="store_true", help="compare PBT with random search instead")
+    parser.add_argument("--train", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.train:
+        train(options.train[0], int(options.train[1]))
+    elif options.pbt:
+        compare_pbt(options.seeds)
+    else:
+        compare(options.only, options.seeds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+"""What the algorithms share: their workers, metrics and checkpoints, and taking on PBT's changes."""
+
+from __future__ import annotations
+
+import copy
+import statistics
+from collections import deque
+from typing import Any, ClassVar, Generic, TypeVar
+
+import torch
+
+from tuner.distributed import WorkerSet
+from tuner.execution.session import get_context
+from tuner.execution.trainable import Trainable
+from tuner.model.seeds import derived_seed
+from tuner.rl.environments import Prepared, Spaces
+from tuner.rl.policy import Policy, state_of
+from tuner.rl.rollout import RolloutWorker
+from tuner.rl.settings import Settings
+
+S = TypeVar("S", bound=Settings)
+
+
+class Algorithm(Trainable, Generic[S]):
+    settings_class: type[S]
+    worker_class: ClassVar[type[RolloutWorker]] = RolloutWorker
+    _reset_keeps_weights = True
+    _usable: ClassVar[set[str]] = set()
+
+    def train_once(self) -> dict[str, Any]:
+        """One iteration. It adds to `timesteps_total`, and gives its own metrics."""
+        raise NotImplementedError
+
+    def worker_params(self) -> dict[str, Any]:
+        return {}
+
+    def counts_episodes_of(self, index_worker: int) -> bool:
+        return True
+
+    @classmethod
+    def check_spaces(cls, spaces: Spaces) -> None:
+        pass
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> list[dict[str, float]]:
+        """This runs in the driver, so it is also where a bad config is refused before anything starts."""
+        settings = cls._checked(config)
+        own = settings.num_cpus_for_learner or (0 if settings.num_workers else 1)
+        return [{"cpu": own}, *[{"cpu": settings.num_cpus_per_worker}] * settings.num_workers]
+
+    def setup(self, config: dict[str, Any]) -> None:
+        self.settings = self._checked(config)
+        self.timesteps_total = self.episodes_total = 0
+        self._recent: deque[tuple[float, int]] = deque(maxlen=self.settings.metrics_window)
+        params = {"config": self.settings, **self.worker_params()}
+        self.workers = WorkerSet(self.worker_class, params, self.settings.num_workers)
+        self.network = self.workers.local_worker().network
+        self.optimizer = torch.optim.Adam(self.network.parameters(), self.settings.lr, eps=1e-5, fused=True)
+        self.workers.sync_weights()
+
+    def step(self) -> dict[str, Any]:
+        metrics, stats = self.train_once(), self.workers.foreach(RolloutWorker.take_stats)
+        for index, each in enumerate(stats):
+            self.episodes_total += len(each["episode_rewards"])
+            if self.counts_episodes_of(index):
+                self._recent.extend(zip(each["episode_rewards"], each["episode_lengths"], strict=True))
+        rewards, lengths = zip(*self._recent, strict=True) if self._recent else ((), ())
+        return {
+            "episode_reward_mean": statistics.fmean(rewards) if rewards else None,
+            "episode_len_mean": statistics.fmean(lengths) if lengths else None,
+            "episodes_total": self.episodes_total,
+            "timesteps_total": self.timesteps_total,
+            "frames_per_second": sum(each["frames_per_second"] for each in stats),
+            **metrics,
+        }
+
+    def descend(self, loss: torch.Tensor) -> None:
+        self.optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.network.parameters(), self.settings.grad_clip, foreach=True)
+        self.optimizer.step()
+
+    def get_policy(self) -> Policy:
+        """A copy of the policy as it is now."""
+        return Policy(state_of(self.network))
+
+    def save_checkpoint(self, checkpoint_dir: str) -> dict[str, Any]:
+        return {
+            "policy": state_of(self.network),
+            "optimizer": copy.deepcopy(self.optimizer.state_dict()),
+            "progress": (self.timesteps_total, self.episodes_total, list(self._recent)),
+        }
+
+    def load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.workers.sync_weights(checkpoint["policy"]["weights"])
+        self.optimizer.load_state_dict(copy.deepcopy(checkpoint["optimizer"]))
+        self.timesteps_total, self.episodes_total, recent = checkpoint["progress"]
+        self._recent = deque(recent)
+        self._apply_settings()  # the optimizer's state may be a donor's, with the donor's learning rate
+        seed = derived_seed(
+            get_context().get_seed() if self.settings.seed is None else self.settings.seed, self.timesteps_total
+        )
+        self.workers.foreach(lambda worker: worker.restart(seed))
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        settings = self._checked(new_config)
+        if not settings.is_built_like(self.settings):
+            return False
+        self.config, self.settings = new_config, settings
+        self._apply_settings()
+        return True
+
+    def cleanup(self) -> None:
+        self.workers.stop()
+        self.workers.local_worker().close()
+
+    def _apply_settings(self) -> None:
+        settings = self.settings
+        self.optimizer.param_groups[0]["lr"] = settings.lr
+        self._recent = deque(self._recent, maxlen=settings.metrics_window)
+        self.workers._reconfigure(lambda worker: setattr(worker, "settings", settings))
+
+    @classmethod
+    def _checked(cls, config: dict[str, Any]) -> S:
+        settings = cls.settings_class.of(config)
+        if (key := repr((cls, settings.env, settings.env_config, settings.preprocess))) not in cls._usable:
+            with Prepared(settings) as env:
+                cls.check_spaces(env.spaces)
+            cls._usable.update([key] if isinstance(settings.env, str) else [])  # making one may take seconds
+        return settings

@@ -1,0 +1,61 @@
+"""Proximal policy optimisation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from tuner.rl.algorithm import Algorithm
+from tuner.rl.networks import tensors
+from tuner.rl.settings import Settings, number, unused
+
+
+@dataclass(frozen=True)
+class PPOSettings(Settings):
+    num_envs_per_worker: int = number(16, 1, fixed=True)
+    rollout_length: int = number(256, 1)
+    n_step: int = unused()
+    num_epochs: int = number(10, 1)
+    minibatch_size: int = number(256, 2)
+    clip_param: float = number(0.2, 1e-6)
+    vf_loss_coeff: float = number(0.5)
+    entropy_coeff: float = number(0.0)
+
+
+class PPO(Algorithm[PPOSettings]):
+    """Each iteration samples with the current policy, and then trains on that batch for several epochs."""
+
+    settings_class = PPOSettings
+
+    def train_once(self) -> dict[str, Any]:
+        settings, has_remotes = self.settings, self.settings.num_workers > 0
+        parts = self.workers.foreach(lambda worker: worker.sample() if worker.index or not has_remotes else {})
+        rows = {name: np.concatenate([part[name] for part in parts if part]) for name in parts[-1]}
+        batch, count = tensors(rows), len(rows["obs"])
+        batch["advantage"] = (batch["advantage"] - batch["advantage"].mean()) / (
+            batch["advantage"].std(correction=0) + 1e-8
+        )
+        self.network.return_scale.update(rows["target"])
+
+        for _ in range(settings.num_epochs):
+            order = torch.as_tensor(self.workers.local_worker().rng.permutation(count))
+            for indices in order.split(settings.minibatch_size):
+                losses = self._losses({name: column[indices] for name, column in batch.items()})
+                bonus = settings.entropy_coeff * losses["entropy"]
+                self.descend(losses["policy_loss"] + settings.vf_loss_coeff * losses["vf_loss"] - bonus)
+
+        # Only now: the batch's log-probabilities were taken under the old scale.
+        self.network.observation_scale.update(rows["obs"])
+        self.workers.sync_weights()
+        self.timesteps_total += count
+        return {name: loss.item() for name, loss in losses.items()}
+
+    def _losses(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        log_prob, entropy = self.network.log_prob_and_entropy(batch["obs"], batch["action"])
+        ratio, clip = (log_prob - batch["log_prob"]).exp(), self.settings.clip_param
+        gain = torch.minimum(ratio * batch["advantage"], ratio.clamp(1 - clip, 1 + clip) * batch["advantage"])
+        vf_loss = self.network.value_loss(batch["obs"], batch["target"])
+        return {"policy_loss": -gain.mean(), "vf_loss": vf_loss, "entropy": entropy}

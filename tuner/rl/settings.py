@@ -1,0 +1,83 @@
+"""An algorithm's settings: a dataclass, filled from a trial's config."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tuner.errors import InputError, brief, did_you_mean
+from tuner.model.plugin import at_least, flag
+
+S = TypeVar("S", bound="Settings")
+
+
+def number(default: float, lowest: float = 0, highest: float = math.inf, fixed: bool = False) -> Any:
+    """It must be whole if the default is. A `fixed` one cannot change without building the trial anew."""
+    return dataclasses.field(default=default, metadata={"range": (lowest, highest), "fixed": fixed})
+
+
+def fixed(default: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"fixed": True})
+
+
+@dataclass(frozen=True)
+class Settings:
+    env: Any = fixed(None)
+    env_config: Mapping[str, Any] | None = fixed(None)
+    frame_skip: int = number(1, 1, fixed=True)
+    preprocess: Any = fixed(None)
+    hidden: Sequence[int] = fixed((64, 64))
+    seed: int | None = fixed(None)
+    num_workers: int = number(1, fixed=True)
+    num_envs_per_worker: int = number(8, 1, fixed=True)
+    num_cpus_per_worker: float = number(1.0, 0.001, fixed=True)
+    num_cpus_for_learner: float = number(1.0, fixed=True)
+    rollout_length: int = number(32, 1)
+    gamma: float = number(0.99, 0, 1)
+    lambda_: float = number(0.95, 0, 1)
+    n_step: int = number(3, 1)
+    lr: float = number(1e-3)
+    grad_clip: float = number(0.5, 1e-9)
+    metrics_window: int = number(100, 1)
+
+    @classmethod
+    def of(cls: type[S], config: Mapping[str, Any]) -> S:
+        fields = {each.name.rstrip("_"): each for each in dataclasses.fields(cls) if each.init}
+        values = {}
+        for name, value in config.items():
+            if (field := fields.get(str(name).rstrip("_"))) is None:
+                raise InputError(f"is not a setting of this algorithm. {did_you_mean(name, fields)}", ("config", name))
+            try:
+                values[field.name] = _checked(field, name, value)
+            except InputError as error:
+                raise error.under("config") from None
+        if values.get("env") is None:
+            raise InputError('needs an env, as in {"env": "CartPole-v1"}.', ("config",))
+        return cls(**values)
+
+    def is_built_like(self, other: Settings) -> bool:
+        names = (each.name for each in dataclasses.fields(self) if each.metadata.get("fixed"))
+        return all(repr(getattr(self, name)) == repr(getattr(other, name)) for name in names)
+
+
+def unused() -> Any:
+    """For a setting of the base class that an algorithm would ignore."""
+    return dataclasses.field(default=None, init=False)
+
+
+def _checked(field: dataclasses.Field[Any], name: str, value: Any) -> Any:
+    if "range" in field.metadata:
+        lowest, highest = field.metadata["range"]
+        return at_least(name, value, lowest, whole=type(field.default) is int, at_most=highest)
+    if type(field.default) is bool:
+        return flag(name, value)
+    if name == "hidden":
+        if not isinstance(value, list | tuple) or not value:
+            raise InputError(f"must be a list of layer widths, such as [64, 64], got {brief(value)}.", (name,))
+        return tuple(at_least(name, width, 1, whole=True) for width in value)
+    if name == "env_config" and not isinstance(value, Mapping | None):
+        raise InputError(f"must be a dict of the environment's keywords, got {brief(value)}.", (name,))
+    return at_least(name, value, 0, whole=True) if name == "seed" and value is not None else value
