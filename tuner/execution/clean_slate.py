@@ -15,7 +15,7 @@ def clean_slate(directory: str, seed: int) -> Iterator[None]:
     import numpy as np
 
     before = os.getcwd()
-    environment, streams = dict(os.environ), (sys.stdout, sys.stderr)
+    environment, streams = _environment(), (sys.stdout, sys.stderr)
     with suppress(OSError):  # another node may not have it
         os.chdir(directory)
     random.seed(seed)
@@ -28,7 +28,12 @@ def clean_slate(directory: str, seed: int) -> Iterator[None]:
         sys.stdout, sys.stderr = streams
         with suppress(OSError):
             os.chdir(before)
-        if dict(os.environ) != environment:
-            for name in os.environ.keys() - environment.keys():
-                del os.environ[name]
-            os.environ.update(environment)
+        if _environment() != environment:
+            for name in os.environb.keys() - environment.keys():
+                del os.environb[name]
+            os.environb.update(environment)
+
+
+def _environment() -> dict[bytes, bytes]:
+    """The public way goes through Python for each variable, which would be a tenth of a short trial's cost."""
+    return dict(getattr(os.environb, "_data", os.environb))

@@ -6,6 +6,7 @@ import hmac
 import secrets
 import selectors
 import socket
+import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -28,7 +29,7 @@ class Connection:
 
 class Hub:
     def __init__(self, on_message: Callable[[Connection, Any], None]) -> None:
-        self._on_message = on_message
+        self._on_message, self._thread = on_message, threading.get_ident()
         self.token = secrets.token_bytes(TOKEN_SIZE)
         self._server = socket.create_server(("127.0.0.1", 0), backlog=1024)
         self.port: int = self._server.getsockname()[1]
@@ -53,7 +54,8 @@ class Hub:
     def call_soon(self, call: Callable[[], None]) -> None:
         """From any thread: have `wait` make this call."""
         self._calls.append(call)
-        self.wake()
+        if threading.get_ident() != self._thread:  # `wait` does not block while a call is due
+            self.wake()
 
     def wake(self) -> None:
         with suppress(OSError):

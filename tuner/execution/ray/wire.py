@@ -9,7 +9,7 @@ from __future__ import annotations
 import pickle
 from typing import Any, NamedTuple
 
-from tuner.model.executor import Failure
+from tuner.model.executor import Failure, Reply, Report
 
 TOKEN_SIZE = 32
 _HEADER = 8
@@ -49,7 +49,9 @@ class Retire(NamedTuple):
 
 
 def frame(message: Any) -> bytes:
-    data = pickle.dumps(message, 5)
+    # Pickling a class by name costs more than all the rest, so the commonest messages go without one.
+    kind = type(message)
+    data = pickle.dumps(message.value if kind is Reply else tuple(message) if kind is Report else message, 5)
     return len(data).to_bytes(_HEADER, "little") + data
 
 
@@ -60,6 +62,8 @@ def take_messages(buffer: bytearray) -> list[Any]:
         end = _HEADER + int.from_bytes(buffer[:_HEADER], "little")
         if len(buffer) < end:
             break
-        messages.append(pickle.loads(buffer[_HEADER:end]))
+        message = pickle.loads(buffer[_HEADER:end])
+        kind = type(message)
+        messages.append(Reply(message) if kind is int else Report(*message) if kind is tuple else message)
         del buffer[:end]
     return messages
