@@ -76,13 +76,13 @@ class ASHAScheduler(TimedScheduler):
         self._paused: dict[Rung, SortedList] = defaultdict(SortedList)  # of score and trial
 
     def decide(self, trial: Trial, result: TrialReported, rng: Generator) -> Decision:
-        time, score = self.time_of(result), result.score
+        time, score = self._time_of(result), result.score
         if time is not None and time >= self.max_t and self.stop_last_trials:
-            return self.stop_at_max_t(self.max_t)
+            return self._stop_at_max_t(self.max_t)
         if time is None or score is None:
             return CONTINUE
         if score == WORST:
-            return self.stop_as_diverged(result) if time >= self.grace_period else CONTINUE
+            return self._stop_as_diverged(result) if time >= self.grace_period else CONTINUE
         level = self._new_level(trial.number, time)
         if level is None or not result.scores:
             return CONTINUE
@@ -129,7 +129,7 @@ class ASHAScheduler(TimedScheduler):
 
     def _update_rungs(self, event: TrialEvent) -> None:
         if type(event) is TrialReported:
-            time, score = self.time_of(event), event.score
+            time, score = self._time_of(event), event.score
             if time is None or score is None or score == WORST:
                 return
             if (level := self._new_level(event.trial, time)) is not None:

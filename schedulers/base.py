@@ -77,14 +77,14 @@ class TimedScheduler(TrialScheduler):
             raise InputError(f"must be the name of a metric, got {brief(time_attr)}.", ("time_attr",))
         self.time_attr = time_attr
 
-    def time_of(self, result: TrialReported) -> float | None:
+    def _time_of(self, result: TrialReported) -> float | None:
         time = number_in(result, self.time_attr)
         if time is not None and not -1e308 < time < 1e308:
             raise BadResultError(f"the scheduler's time_attr {self.time_attr!r} must be finite, got {time}.")
         return time
 
-    def stop_at_max_t(self, max_t: float) -> Decision:
+    def _stop_at_max_t(self, max_t: float) -> Decision:
         return Decision(Action.STOP, f"reached max_t, {self.time_attr} {max_t:g}")
 
-    def stop_as_diverged(self, result: TrialReported) -> Decision:
+    def _stop_as_diverged(self, result: TrialReported) -> Decision:
         return Decision(Action.STOP, f"{self.objective.describe(result)}; a value that is not finite ranks last")

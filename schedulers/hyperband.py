@@ -60,14 +60,14 @@ class HyperBandScheduler(TimedScheduler):
         self._open: dict[int, _Bracket] = {}
 
     def decide(self, trial: Trial, result: TrialReported, rng: Generator) -> Decision:
-        time, bracket = self.time_of(result), self._bracket_of(trial.number)
+        time, bracket = self._time_of(result), self._bracket_of(trial.number)
         if time is not None and time >= self.max_t and self.stop_last_trials:
-            return self.stop_at_max_t(self.max_t)
+            return self._stop_at_max_t(self.max_t)
         if time is None or result.score is None:
             return CONTINUE
         reached = bisect.bisect_right(bracket.milestones, time)
         if result.score == WORST and reached:
-            return self.stop_as_diverged(result)
+            return self._stop_as_diverged(result)
         if reached > len(bracket.visits[trial.number]):
             return Decision(
                 Action.PAUSE, f"it waits for its bracket at {self.time_attr} {bracket.milestones[reached - 1]}"
@@ -90,7 +90,7 @@ class HyperBandScheduler(TimedScheduler):
         bracket = self._bracket_of(event.trial)
         visits = bracket.visits.setdefault(event.trial, [])
         if type(event) is TrialReported:
-            if (time := self.time_of(event)) is not None and event.score is not None:
+            if (time := self._time_of(event)) is not None and event.score is not None:
                 new_rungs = bisect.bisect_right(bracket.milestones, time) - len(visits)
                 visits += [(event.iteration, event.score)] * new_rungs
         elif type(event) is TrialEnded:

@@ -68,7 +68,7 @@ class MedianStoppingRule(TimedScheduler):
         if stage is None or score is None:
             return CONTINUE
         if score == WORST:
-            return self.stop_as_diverged(result)
+            return self._stop_as_diverged(result)
         steps = self._steps.get(trial.number)
         others = self._means.get(stage, ())
         if (steps and stage <= steps[-1].stage) or len(others) < self.min_samples_required:
@@ -112,7 +112,7 @@ class MedianStoppingRule(TimedScheduler):
 
     def _stage_of(self, result: TrialReported) -> int | None:
         """Times within about 2% of each other share a stage, so that trials timed in seconds can meet."""
-        time = self.time_of(result)
+        time = self._time_of(result)
         if time is None or time < self.grace_period:
             return None
         if self.time_attr != "training_iteration":

@@ -59,7 +59,7 @@ class PB2(PopulationScheduler):
             raise InputError("PB2 has nothing to change. Give hyperparam_bounds, or put domains in config.")
         return with_missing_keys(config, self._bounds)
 
-    def explore(self, config: Config, donor: Member, round_: int, rng: Generator) -> Config:
+    def _explore(self, config: Config, donor: Member, round_: int, rng: Generator) -> Config:
         units = rng.random((_CANDIDATES, len(self._domains)))
         laps = self._recent_laps(round_)
         if laps:
@@ -67,7 +67,12 @@ class PB2(PopulationScheduler):
                 units = units[[np.argmin(self._optimistic_losses(units, laps, donor, round_))]]
         for (path, domain), unit in zip(self._domains.items(), units[0].tolist(), strict=True):
             if (holder := _holder_of(config, path)) is not None:
-                holder[path[-1]] = domain.from_unit(unit)
+                value = domain.from_unit(unit)
+                # Bounds such as [16, 128] on a whole number mean whole numbers.
+                is_whole = all(type(each) is int for each in (holder[path[-1]], *domain.arguments))
+                holder[path[-1]] = (
+                    round(value) if is_whole and domain.size is None and domain.arguments != (0, 1) else value
+                )
         return config
 
     def _recent_laps(self, round_: int) -> dict[int, list[Lap]]:

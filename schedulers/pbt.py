@@ -55,7 +55,7 @@ class PopulationBasedTraining(PopulationScheduler):
                 raise InputError("PBT has nothing to change. Give hyperparam_mutations, or put domains in config.")
         return with_missing_keys(config, self._mutations)
 
-    def explore(self, config: Config, donor: Member, round_: int, rng: Generator) -> Config:
+    def _explore(self, config: Config, donor: Member, round_: int, rng: Generator) -> Config:
         self._mutate(config, self._mutations, (), rng)
         return config
 

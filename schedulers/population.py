@@ -88,7 +88,7 @@ class PopulationScheduler(TimedScheduler):
             )
         self.custom_explore_fn, self.synch = custom_explore_fn, flag("synch", synch)
 
-    def explore(self, config: Config, donor: Member, round_: int, rng: Generator) -> Config:
+    def _explore(self, config: Config, donor: Member, round_: int, rng: Generator) -> Config:
         """The config for a copy of `donor`. `config` is a copy of the donor's, and may be changed in place."""
         raise NotImplementedError
 
@@ -173,11 +173,11 @@ class PopulationScheduler(TimedScheduler):
             member.laps[round_] = Lap(result.iteration, standing.config, standing.score, result.score)
             standing = standing._replace(round=round_, score=result.score, has_copied=False)
         if result.checkpoint:
-            standing = member.at_checkpoint[result.checkpoint] = standing._replace(saved_at=self.time_of(result) or 0)
+            standing = member.at_checkpoint[result.checkpoint] = standing._replace(saved_at=self._time_of(result) or 0)
         member.standing, member.is_waiting = standing, result.pauses
 
     def _round_ended_by(self, result: TrialReported) -> int | None:
-        time = self.time_of(result)
+        time = self._time_of(result)
         if time is None or time < self.burn_in_period:
             return None
         round_ = int(time / self.perturbation_interval + 1e-9)
@@ -217,7 +217,7 @@ class PopulationScheduler(TimedScheduler):
 
     def _new_config(self, trial: Trial, donor: Member, round_: int, rng: Generator) -> Config:
         objects = trial._home.objects
-        config = self.explore(copy_config(donor.standing.config, objects), donor, round_, rng)
+        config = self._explore(copy_config(donor.standing.config, objects), donor, round_, rng)
         config = resolve_computed(config, rng, objects)
         if self.custom_explore_fn is None:
             return config

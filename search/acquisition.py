@@ -39,7 +39,7 @@ def maximise(promise: Callable[[Array], Array], searcher: ModelBasedSearcher, le
     for step in range(_ROUNDS + 1):
         order = np.argsort(-values, kind="stable")
         pool, values = pool[order], values[order]
-        starts = pool[[index for index, _ in itertools.islice(searcher.usable(pool), _STARTS)]]
+        starts = pool[[index for index, _ in itertools.islice(searcher._usable(pool), _STARTS)]]
         if not len(starts):
             return pool
         more = moves(cube, starts, _LATER_MOVES, rng) if step < _ROUNDS else _polished(promise, cube, starts[0])

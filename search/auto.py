@@ -56,7 +56,7 @@ class AutoSearch(ModelBasedSearcher):
     def suggest(self, pending: Sequence[TrialCreated], rng: Generator) -> Answer:
         return self.space.sample(rng) if self.is_instant else super().suggest(pending, rng)
 
-    def candidates(self, data: Data, rng: Generator) -> tuple[Array, Any]:
+    def _candidates(self, data: Data, rng: Generator) -> tuple[Array, Any]:
         suits_gp = len(self.space) <= _GP_MAX_DIMENSIONS and len(self.objective) <= _GP_MAX_OBJECTIVES
         if suits_gp and len(data.scores) <= _GP_MAX_TRIALS:
             return gp_candidates(self, data, rng)

@@ -25,7 +25,7 @@ _MAX_GOOD_SHARE = 0.8
 class GPSearch(ModelBasedSearcher):
     """Needs the fewest trials. It trains on at most 200 of them: the best, the latest and a random rest."""
 
-    def candidates(self, data: Data, rng: Generator) -> tuple[Array, Any]:
+    def _candidates(self, data: Data, rng: Generator) -> tuple[Array, Any]:
         return gp_candidates(self, data, rng)
 
 

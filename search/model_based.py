@@ -53,15 +53,15 @@ class ModelBasedSearcher(Searcher):
         if len(self.observations) < self.n_initial_points or not _has_signal(data):
             return self._design_point(rng)
         with single_threaded():
-            candidates, note = self.candidates(data, rng)
-        point = next((point for _, point in self.usable(candidates)), None)
+            candidates, note = self._candidates(data, rng)
+        point = next((point for _, point in self._usable(candidates)), None)
         return Suggestion(self._design_point(rng) if point is None else point, note)
 
-    def candidates(self, data: Data, rng: Generator) -> tuple[Array, Any]:
+    def _candidates(self, data: Data, rng: Generator) -> tuple[Array, Any]:
         """Coordinates to try, most promising first, and a note for the next suggestion."""
         raise NotImplementedError
 
-    def usable(self, candidates: Array) -> Iterator[tuple[int, list[float]]]:
+    def _usable(self, candidates: Array) -> Iterator[tuple[int, list[float]]]:
         """The index and point of each candidate that is new and that the constraint allows."""
         met = set()
         for index, coordinates in enumerate(candidates):

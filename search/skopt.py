@@ -49,7 +49,7 @@ class SkOptSearch(ModelBasedSearcher):
         if acq_func not in _ACQUISITIONS:
             raise InputError(f"must be one of {', '.join(_ACQUISITIONS)}, got {brief(acq_func)}.", ("acq_func",))
 
-    def candidates(self, data: Data, rng: Generator) -> tuple[Array, Any]:
+    def _candidates(self, data: Data, rng: Generator) -> tuple[Array, Any]:
         import skopt
         from skopt.acquisition import gaussian_ei
 

@@ -24,7 +24,7 @@ _CANDIDATES = 48
 class TPESearch(ModelBasedSearcher):
     """Picks where the best trials are dense and the others are not. A suggestion takes a few milliseconds."""
 
-    def candidates(self, data: Data, rng: Generator) -> tuple[Array, Any]:
+    def _candidates(self, data: Data, rng: Generator) -> tuple[Array, Any]:
         return tpe_candidates(self.cube, data, rng), None
 
 

@@ -21,6 +21,7 @@ WHOLE_PROGRAMS = [
     "docs/from-optuna.md",
     "docs/integrations.md",
     "docs/distributed.md",
+    "docs/rl.md",
 ]
 
 

@@ -40,3 +40,7 @@ def test_programs_that_know_nothing_of_tuner_are_tuned_with_early_stopping(tmp_p
 def test_ask_and_tell_redoes_nothing(tmp_path):
     first, second = (output_of(tmp_path, EXAMPLES / "ask_tell.py") for _ in range(2))
     assert first == second and float(re.search(r"Accuracy ([\d.]+)", first)[1]) > 0.95
+
+
+def test_the_rl_example_is_valid(tmp_path):
+    assert "is valid: 8 trials" in output_of(tmp_path, "-m", "tuner", "run", EXAMPLES / "rl/pbt_ppo.yaml", "--dry-run")

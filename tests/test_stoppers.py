@@ -37,9 +37,11 @@ def test_each_of_the_combined_sees_every_result(lengths):
 
 
 def test_a_timeout_counts_from_the_start_of_the_run(monkeypatch):
-    stop, clock = tuner.TimeoutStopper(10), iter([100, 100, 109, 110])
+    stop, clock = tuner.TimeoutStopper(10), iter([100, 100, 109, 110, 500, 500])
     monkeypatch.setattr("tuner.stopper.time", type("Clock", (), {"monotonic": clock.__next__}))
     assert [stop.stop_all() for _ in range(3)] == [False, False, True]
+    tuner.CombinedStopper(stop)._on_run()
+    assert not stop.stop_all()
 
 
 @pytest.mark.parametrize(

@@ -237,5 +237,6 @@ def _resume_hint(opening: Opening) -> str:
         recorded_settings(opening.record, opening.folder, {})
     except NeedsScriptError:
         errored = ", resume_errored=True" * has_failed
-        return f"run the script again with name={os.path.basename(opening.folder)!r}, resume=True{errored}"
+        name = os.path.basename(opening.folder)
+        return f"run the script again with name={name!r}, resume=True{errored} (or Tuner.restore)"
     return f"tuner resume {shlex.quote(opening.folder)}{' --errored' * has_failed}"

@@ -44,6 +44,9 @@ class TimeoutStopper(Stopper):
         self._timeout_s: float = checks.within("timeout", checks.seconds, timeout)
         self._deadline: float | None = None
 
+    def _on_run(self) -> None:
+        self._deadline = None
+
     def stop_all(self) -> bool:
         self._deadline = self._deadline or time.monotonic() + self._timeout_s
         return time.monotonic() >= self._deadline
@@ -121,6 +124,10 @@ class CombinedStopper(Stopper):
 
     def stop_all(self) -> bool:
         return sum(bool(stopper.stop_all()) for stopper in self._stoppers) > 0
+
+    def _on_run(self) -> None:
+        for stopper in self._stoppers:
+            stopper._on_run()
 
 
 def _sign_of(mode: str | None) -> int:

@@ -58,3 +58,18 @@ def test_it_works_on_an_adaptive_search():
 def test_too_few_trials_say_so():
     with pytest.raises(tuner.TunerError, match="at least 5 trials"):
         importance({"x": U}, lambda c: c["x"], trials=3)
+
+
+@pytest.mark.parametrize(
+    ("options", "effect", "first"),
+    [
+        ([None, {"p": U}], lambda value: value is None, "part"),
+        ([{"sgd": {"a": U}}, {"adam": {"a": U}}], lambda value: "sgd" in value, "part"),
+        ([None, tuner.loguniform(1e-6, 1)], lambda value: value is None, "part option"),
+        ([None, tuner.loguniform(1e-6, 1)], lambda value: math.log10(value or 1e-3) + 3, "part"),
+        ([["long name"] * 20, ["long name"] * 21], len, "part"),
+    ],
+)
+def test_options_of_any_shape_are_told_apart(options, effect, first):
+    shares = importance({"small": U, "part": tuner.choice(options)}, lambda c: effect(c["part"]) + c["small"] / 3, 80)
+    assert next(iter(shares)) == first and 0 < shares["small"] < 0.15

@@ -68,3 +68,12 @@ def test_a_name_that_is_taken_stops_all_before_they_start(run_text, tmp_path):
     result = run_text(TWO)
     assert result.exit_code == 2 and "already holds an experiment" in result.stderr
     assert not (tmp_path / "tuner_results").exists()
+
+
+def test_built_in_algorithms_are_named_as_in_rays_files(run_text):
+    text = "cartpole:\n  run: PPO\n  env: CartPole-v1\n  executor: inline\n  stop: {training_iteration: 1}\n  config:\n"
+    assert run_text(text + "    num_workers: 0\n    rollout_length: 4\n    lambda: 0.9\n").exit_code == 0
+    assert tuner.load("tuner_results/cartpole").trials[0].last_result["timesteps_total"] == 64
+    assert run_text(text + "    lr: 1\n    learning_rat: 1\n", "--dry-run").stderr.startswith(
+        "old.yaml:8: config.learning_rat"
+    )

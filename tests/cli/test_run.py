@@ -231,3 +231,23 @@ def test_an_interrupted_run_is_resumable(run_yaml, cli, number, code):
 def test_a_logger_can_be_named_in_the_file(run_yaml, tmp_path):
     assert run_yaml("callbacks: [tensorboard]").exit_code == 0
     assert list(tmp_path.glob("tuner_results/exp/tensorboard/t00000/events.*"))
+
+
+def test_numbers_in_a_command_stay_as_written(cli, tmp_path):
+    (tmp_path / "c.yaml").write_text("command: [echo, 1.10, 007, 1e5, True, {x}]\nconfig: {x: 1e5}")
+    assert "echo 1.10 007 1e5 True 100000.0" in cli("run", "c.yaml", "--dry-run").stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "fix"), [("config: {epochs:10}", "Write epochs: 10"), ('config: {path: "C:\\data"}', "Use single quotes")]
+)
+def test_slips_in_punctuation_name_their_fix(run_yaml, text, fix):
+    result = run_yaml(text)
+    assert result.exit_code == 2 and result.stderr.startswith("exp.yaml:5: ") and fix in result.stderr
+
+
+def test_on_a_resume_set_changes_only_the_part_that_it_names(run_yaml, cli, tmp_path):
+    run_yaml("stop: {loss: 5, size: 6}\nresources_per_trial: {cpu: 1, memory: 9}")
+    cli("resume", "tuner_results/exp", "--set", "stop.loss=7", "--set", "resources_per_trial.cpu=2")
+    settings = tuner.load(tmp_path / "tuner_results/exp")._record.settings
+    assert (settings["stop"], settings["resources_per_trial"]) == ({"loss": 7, "size": 6}, [{"cpu": 2, "memory": 9}])

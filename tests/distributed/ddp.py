@@ -46,6 +46,8 @@ def train(config, folder, all_report=True, accident=None):
     try:
         for step in range(start + 1, STEPS + 1):
             if (rank, step, start) == (1, 4, 0) and accident:
+                if accident == "kill" and os.fork() == 0:  # like a data loader's worker, it holds the rank's sockets
+                    signal.pause()
                 os.kill(os.getpid(), signal.SIGKILL) if accident == "kill" else 1 / 0
             x, y = batch(step)
             weights = descend(model, x[rank::size], y[rank::size], config["lr"])

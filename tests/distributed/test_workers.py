@@ -28,6 +28,9 @@ def test_weights_reach_every_worker_new_ones_and_replacements_too():
         assert weights_of(workers) == [(0, [1, 2]), (1, [1, 2]), (2, [1, 2])]
         with pytest.raises(ZeroDivisionError):
             workers.foreach(lambda worker: 1 / (worker.index - 2))
+        with pytest.raises(Exception, match="1 and 2"):
+            workers.foreach(lambda worker: worker.index and worker.fail_oddly())
+        assert workers.foreach(lambda worker: worker.index and worker.end_a_child()) == [0, -15, -15]
         actor = workers.remote_workers()[1]
     with pytest.raises(ray.exceptions.RayActorError):
         ray.get(actor.get_weights.remote())

@@ -1,6 +1,7 @@
 """Actors import this module."""
 
 import os
+import subprocess
 
 import numpy as np
 
@@ -18,6 +19,11 @@ def rows_of(index):
 
 def gradient(weights, x):
     return x.T @ (x @ (weights - TRUTH)) / len(x)
+
+
+class CannotBeUnpickledError(Exception):
+    def __init__(self, first, second):
+        super().__init__(f"{first} and {second}")
 
 
 class Regression:
@@ -43,6 +49,14 @@ class Regression:
 
     def apply_gradients(self, gradients):
         self.weights = self.weights - self.lr * gradients[0]
+
+    def fail_oddly(self):
+        raise CannotBeUnpickledError(1, 2)
+
+    def end_a_child(self):
+        child = subprocess.Popen(["sleep", "300"])
+        child.terminate()
+        return child.wait(30)
 
     def facts(self):
         print(f"hello from {self.index}")

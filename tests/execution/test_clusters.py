@@ -22,6 +22,7 @@ from tests.execution.support import (
     start_children,
     statuses,
 )
+from tuner.distributed import data_parallel
 from tuner.execution.ray import internals
 
 pytestmark = pytest.mark.ray
@@ -196,3 +197,24 @@ def test_a_cluster_that_may_grow_gets_a_warning_and_a_wait(run, cluster, caplog)
     )
     assert results(analysis, "node") == [added[0].node_id] * 2
     assert "asks for 1 rare, 1 CPU, but the cluster's 3 nodes together have 0 rare, 3 CPU" in caplog.text
+
+
+def test_ranks_span_nodes_and_the_loss_of_one_costs_no_retry(run, cluster):
+    def train(config):
+        import torch
+
+        saved, nodes = tuner.get_checkpoint(), [None, None]
+        for step in range(saved.load() if saved else 0, 3):
+            torch.distributed.all_gather_object(nodes, (ray.get_runtime_context().get_node_id(), step))
+            tuner.report({"nodes": nodes}, checkpoint=step + 1)
+
+    def remove(result):
+        if result["training_iteration"] == 1:
+            [node] = (node for node in cluster.worker_nodes if node.node_id == result["nodes"][1][0])
+            cluster.remove_node(node, allow_graceful=False)
+            add_node(cluster)
+
+    analysis = run(data_parallel(train, 2, resources_per_worker=AWAY), callbacks=[OnResult(remove)])
+    assert statuses(analysis) == ["TERMINATED"] and analysis.trials[0].num_failures == 0
+    steps = [[step for _, step in nodes] for nodes in analysis.history()["nodes"]]
+    assert steps == [[0, 0], [1, 1], [2, 2]]  # so the rank on the other node got the checkpoint too

@@ -57,7 +57,8 @@ def test_results_come_from_json_lines_and_patterns_on_both_streams(run_inline):
 
 
 LINGERING = """cd "$0"; touch pid-shell-$$; sleep 300 & touch pid-child-$!
-(trap '' TERM; exec sleep 300 >/dev/null 2>&1) & touch pid-deaf-$!
+(trap 'sleep 0.2; touch saved; exit' TERM; touch ready; while :; do sleep 1; done) >/dev/null 2>&1 & touch pid-slow-$!
+until [ -e ready ]; do :; done
 """
 
 
@@ -65,6 +66,14 @@ def test_a_stop_ends_the_whole_group_though_the_program_never_flushes(run_both, 
     script = LINGERING + """perl -e 'print qq({"loss": 1}\\n); sleep 300'"""
     analysis = run_both(tuner.Command(["sh", "-c", script, tmp_path]), stop={"training_iteration": 1})
     assert (statuses(analysis), results(analysis, "loss")) == (["TERMINATED"], [1])
+    assert (tmp_path / "saved").exists()  # a process whose parent has gone still gets its time
+    assert_none_survive(tmp_path)
+
+
+def test_a_program_that_ignores_sigterm_is_killed(run_inline, tmp_path, monkeypatch):
+    monkeypatch.setattr("tuner.execution.command.program._PATIENCE_S", 0.1)
+    script = """trap '' TERM; touch "$0/pid-deaf-$$"; echo '{"done": true}'; exec sleep 300"""
+    assert statuses(run_inline(tuner.Command(["sh", "-c", script, tmp_path]))) == ["TERMINATED"]
     assert_none_survive(tmp_path)
 
 
@@ -98,7 +107,9 @@ def test_a_failure_says_how_the_program_ended(run_inline, script, detail):
 
 
 MEMBER = """
-import sys, tuner
+import os, sys, tuner
+if "TUNER_CHECKPOINT" in os.environ:
+    print('{"log": "starting"}')
 saved = tuner.get_checkpoint()
 total, start = saved.load() if saved else (0, 0)
 try:
@@ -121,7 +132,7 @@ def test_a_python_command_reports_checkpoints_and_takes_part_in_pbt(run_both):
     for trial in analysis.trials:
         expected = sum(stint.config["x"] * (stint.end - stint.start) for stint in analysis.ancestry(trial))
         assert trial.last_result["total"] == pytest.approx(expected) == trial.checkpoint.load()[0]
-        assert set(file_of(trial, "output.log").splitlines()) == {"cleaned up"}
+        assert set(file_of(trial, "output.log").splitlines()) == {"cleaned up", '{"log": "starting"}'}
 
 
 FLAKY = """

@@ -21,6 +21,7 @@ from tuner.execution.command.output import MAX_LINE, Lines, result_in
         ("p --quiet --c={o.off}", ["p", "--quiet"]),
         ("""p '{"a": {"b": {n}}}' '${n}' '{ print $1 }'""", ["p", '{"a": {"b": 3}}', "${n}", "{ print $1 }"]),
         ("p {{n}} {{{n}}} '|' \\\n {n:03d}", ["p", "{n}", "{3}", "|", "003"]),
+        ("p {n:+.2f} {on:s} '{n: 1}'", ["p", "+3.00", "x y", "{n: 1}"]),
         (["p", {"n": None}, 5, True], ["p", "3", "5", "true"]),
     ],
 )

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tuner
-from tests.execution.support import file_of, results, statuses
+from tests.execution.support import file_of, meet, results, statuses
 from tuner.errors import InputError
 
 
@@ -301,3 +301,14 @@ def test_a_fork_that_leaves_the_trial_ends(run_both):
 
     analysis = run_both(train, config={"how": tuner.grid_search(["exit", "report", "return"])}, max_concurrent_trials=1)
     assert list(analysis.history()["code"]) == [7, 1, 0]
+
+
+@pytest.mark.ray
+def test_trials_that_share_a_checkpoint_directory_are_warned(run_ray, tmp_path):
+    def train(config):
+        tuner.report(loss=1, checkpoint=tuner.Checkpoint.from_directory(tmp_path / "model"))
+        meet(tmp_path, 2)
+
+    (tmp_path / "model").mkdir()
+    [warning] = run_ray(train, num_samples=2)._state.notices
+    assert "take their checkpoints from one directory" in warning

@@ -85,6 +85,11 @@ def test_failed_fits_follow_error_score():
         tree_search({"max_depth": [-1]}).fit(X, Y)
 
 
+def test_a_scorer_may_return_several_scores():
+    search = tree_search(scoring=lambda model, x, y: {"depth": model.get_depth(), "one": 1}, refit="depth").fit(X, Y)
+    assert search.best_params_ == {"max_depth": None} and set(search.cv_results_["mean_test_one"]) == {1}
+
+
 def test_a_misspelt_parameter_is_refused():
     with pytest.raises(ValueError, match="Did you mean 'max_depth'"):
         tree_search({"maxdepth": [1]}).fit(X, Y)

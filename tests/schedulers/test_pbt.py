@@ -254,3 +254,13 @@ def test_pb2_stays_within_its_bounds(run_inline):
 def test_it_beats_the_best_fixed_rate_when_the_best_rate_decays(kind):
     ratios = [noisy_descent({"type": kind}, seed) / noisy_descent("fifo", seed) for seed in (101, 102, 103)]
     assert np.prod(ratios) ** (1 / 3) < 0.8
+
+
+def test_pb2_keeps_a_whole_number_whole():
+    scheduler = {"type": "pb2", "perturbation_interval": 1, "hyperparam_bounds": {"batch": [16, 128]}}
+    study = tuner.Study({"batch": 32}, metric="loss", mode="min", scheduler=scheduler, num_samples=4, seed=0)
+    while trial := study.ask():
+        while study.report(trial, {"loss": trial.number, "done": trial.iteration == 3}, checkpoint=1) == "CONTINUE":
+            pass
+    sizes = {trial.config["batch"] for trial in study.analysis().trials}
+    assert len(sizes) > 1 and set(map(type, sizes)) == {int}

@@ -112,7 +112,11 @@ class Analysis(Plots):
         """Each trial's last result, by its id."""
         return {trial.trial_id: trial.last_result for trial in self._state.trials}
 
+    def get_all_configs(self) -> dict[str, dict[str, Any]]:
+        return {trial.trial_id: trial.config for trial in self._state.trials}
+
     def get_last_checkpoint(self, trial: Trial | str | None = None) -> Checkpoint | None:
+        trial = self._state.trials[0] if trial is None and len(self._state.trials) == 1 else trial
         return (self.best_trial if trial is None else self._own(trial)).checkpoint
 
     def best(self, metric: str | None = None, mode: str | None = None, scope: str = "last") -> Best:
@@ -220,7 +224,7 @@ class Analysis(Plots):
         """Plots and importance take the first of several objectives, and lower as better where there is no mode."""
         metric = metric or next(iter(self._record.metric), None)
         objective = self._objective_for(metric, mode or (None if metric in self._record.metric else "min"))
-        standings = ranked(self._standings(objective, "last"), 1)
+        standings = self._ranked(objective)
         if not standings:
             raise TunerError(self._why_no_best(objective))
         return Survey(objective, standings, self._parameters)

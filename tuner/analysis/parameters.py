@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from tuner.analysis.best import Standing
-from tuner.errors import Path
+from tuner.errors import Path, brief
 from tuner.model.objective import Objective, show_value
 from tuner.model.trial import Trial
 from tuner.space.domains import Choice, Domain, Grid, is_number
@@ -40,9 +40,15 @@ class Parameter:
 
     @cached_property
     def labels(self) -> dict[int, str]:
-        """1 and "1" are different options, and get different labels."""
+        """Different values get different labels: 1 and "1", and long ones that start alike."""
         is_mixed = len(set(map(type, self.values.values()))) > 1
-        return {trial: repr(value) if is_mixed else show_value(value) for trial, value in self.values.items()}
+        by_value: dict[str, str] = {}
+        uses: Counter[str] = Counter()
+        for value in self.values.values():
+            if repr(value) not in by_value:
+                uses[label := brief(value) if is_mixed else show_value(value)] += 1
+                by_value[repr(value)] = label if uses[label] == 1 else f"({uses[label]}) {label}"
+        return {trial: by_value[repr(value)] for trial, value in self.values.items()}
 
     @cached_property
     def categories(self) -> list[str]:
@@ -66,7 +72,7 @@ class Parameter:
 
 
 class Survey(NamedTuple):
-    """The trials that have a finite last value of one metric, best first."""
+    """The trials with a finite last value of one metric, best first. A config's repeats are one, by their mean."""
 
     objective: Objective
     standings: list[Standing]
@@ -89,15 +95,46 @@ def parameters_of(record: Record, trials: Sequence[Trial]) -> list[Parameter]:
     for trial in trials:
         for path, value in leaves_of(trial._config, (), holders, trial._home.objects):
             columns[path][trial.number] = value
-    parameters, names = [], set()
+    found = []
+    for path, own in domains.items():
+        options = [option for domain in own for option in getattr(domain, "options", ())]
+        has_range = any(isinstance(option, Domain) for option in options)
+        if has_range or any(type(option) is dict for option in options):
+            kinds = _kinds_of_option(path, columns, has_range)
+            columns[path] = {trial: value for trial, value in columns[path].items() if has_range and is_number(value)}
+            is_tagged = any(
+                other[:-1] == path and other not in domains and _tells_apart(values, kinds)
+                for other, values in columns.items()
+            )
+            found += [] if is_tagged else [Parameter(_name(path) + " option" * has_range, path, kinds, [], path)]
     for path, values in columns.items():
-        name = "/".join(map(str, path))
         around = [path[:length] for length in range(len(path)) if path[:length] in domains and path not in domains]
-        parameter = Parameter(name + "'" * (name in names), path, values, domains.get(path, []), *around[-1:])
-        if len(set(map(repr, values.values()))) > 1:
-            parameters.append(parameter)
-            names.add(parameter.name)
+        found.append(Parameter(_name(path), path, values, domains.get(path, []), *around[-1:]))
+    parameters = [each for each in found if len(set(map(repr, each.values.values()))) > 1]
+    uses: Counter[str] = Counter()
+    for each in parameters:  # {"a/b": x} and {"a": {"b": y}} spell the same name
+        uses[name := each.name] += 1
+        each.name += "'" * (uses[name] - 1)
     return parameters
+
+
+def _name(path: Path) -> str:
+    return "/".join(map(str, path))
+
+
+def _kinds_of_option(path: Path, columns: dict[Path, dict[int, Any]], has_range: bool) -> dict[int, str]:
+    """Which option of a choice each trial has, as far as its shape tells."""
+    keys: dict[int, set[str]] = defaultdict(set)
+    for other, values in columns.items():
+        for trial in values if other[: len(path)] == path != other else ():
+            keys[trial].add(str(other[len(path)]))
+    own = {t: "a number" if has_range and is_number(v) else show_value(v) for t, v in columns.get(path, {}).items()}
+    return {**own, **{trial: ", ".join(sorted(names)) for trial, names in keys.items()}}
+
+
+def _tells_apart(values: dict[int, Any], kinds: dict[int, str]) -> bool:
+    pairs = {(repr(values.get(trial)), kind) for trial, kind in kinds.items()}
+    return values.keys() >= kinds.keys() and len(pairs) == len({value for value, _ in pairs})
 
 
 def leaves_of(value: Any, path: Path, holders: set[Path], objects: Objects) -> Iterator[tuple[Path, Any]]:

@@ -16,7 +16,8 @@ from tuner.engine.recording import relocated
 from tuner.errors import InputError, did_you_mean
 from tuner.execution.command.arguments import filled
 from tuner.launch import Outcome, check, launch, rehearse
-from tuner.storage.folder import local_path, read_record
+from tuner.space.tree import restore
+from tuner.storage.folder import Record, local_path, read_record
 
 _SAMPLES_SHOWN = 5
 
@@ -76,7 +77,7 @@ def resume_folder(directory: str, overrides: Sequence[str], flags: Mapping[str, 
     has_code_moved = any(relocated(file, record, folder) != file for file in files)
     if has_code_moved or not os.path.isdir(launch_dir):
         launch_dir = relocated(launch_dir, record, folder)
-    changes: dict[str, Any] = {}
+    changes = _recorded_parts(record, overrides)
     apply_overrides(changes, overrides)
     settings = {**settings_from(changes, os.getcwd()), **_given(flags)}
     settings.update(storage_path=os.path.dirname(folder), name=os.path.basename(folder), resume=True)
@@ -84,6 +85,15 @@ def resume_folder(directory: str, overrides: Sequence[str], flags: Mapping[str, 
         os.chdir(launch_dir)  # the user's code may open files as it is imported
     _import_from(os.getcwd())
     return _exit_code(launch(settings, os.getcwd()))
+
+
+def _recorded_parts(record: Record, overrides: Sequence[str]) -> dict[str, Any]:
+    """The settings of which an override changes only a part, as in `stop.accuracy=0.9`."""
+    names = {key.partition(".")[0] for override in overrides if "." in (key := override.partition("=")[0].strip())}
+    parts = {name: restore(record.settings[name], []) for name in names if record.settings.get(name) is not None}
+    if isinstance(bundles := parts.get("resources_per_trial"), list) and len(bundles) == 1:
+        parts["resources_per_trial"] = bundles[0]
+    return parts
 
 
 def _given(flags: Mapping[str, Any]) -> dict[str, Any]:

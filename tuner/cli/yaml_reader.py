@@ -51,6 +51,7 @@ class Node:
 
     def __init__(self, value: Any, line: int, children: dict[Any, Node] | None = None) -> None:
         self.value, self.line, self.children = value, line, children or {}
+        self.text: str | None = None  # of a scalar, as it was written
         self.size: int = 1 + sum(child.size for child in self.children.values())
         self.depth: int = 1 + max((child.depth for child in self.children.values()), default=0)
 
@@ -119,6 +120,8 @@ def _syntax_fault(error: MarkedYAMLError, text: str) -> YamlError:
             return _odd_space_fault(number, odd[0])
     if lines[line - 1].startswith("```"):
         return _fault(line, "this is a Markdown code fence, not YAML. Remove the lines that start with ```.")
+    if "escape" in f"{problem} {error.context}":
+        return _fault(line, "in double quotes a backslash starts an escape. Use single quotes, as in 'loss=(\\S+)'.")
     if "\t" in before:
         return _fault(line, "YAML does not allow a tab here. Indent with spaces.")
     if error.context_mark and re.search("flow|quoted", error.context or ""):
@@ -178,6 +181,7 @@ class _Builder:
             raise _fault(line, f"the tag {shown} is refused: a file's values never run as code. Write a plain value.")
         if isinstance(event, yaml_events.ScalarEvent):
             node = Node(_scalar(event.value, tag, is_plain=not event.style, line=line), line)
+            node.text = event.value
         elif isinstance(event, yaml_events.SequenceStartEvent):
             items = list(self._contents(depth))
             node = Node([item.value for item in items], line, dict(enumerate(items)))

@@ -36,6 +36,8 @@ def _refuse_slips(mapping: dict[Any, Any], path: Path) -> None:
     """A domain with lost brackets or wrong indentation is still valid YAML, and would pass for a constant."""
     keys = list(mapping)
     for index, (key, arguments) in enumerate(mapping.items()):
+        if arguments is None and (glued := re.fullmatch(r"(\w+):(\S.*)", str(key))):
+            raise InputError(f"lacks a space after the colon. Write {glued[1]}: {glued[2]}.", (*path, key))
         if len(keys) == 1 or str(key).lower() not in CONSTRUCTORS:
             continue
         if isinstance(arguments, list) and index and mapping[keys[index - 1]] is None:

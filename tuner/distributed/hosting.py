@@ -7,6 +7,7 @@ import copy
 import functools
 import inspect
 import os
+import secrets
 import shutil
 import sys
 import tempfile
@@ -20,9 +21,11 @@ from tuner.distributed.placement import Claim
 from tuner.errors import TunerError
 from tuner.execution import session
 from tuner.execution.ray.payload import Pickled, pickled
-from tuner.execution.ray.processes import MARKER_VARIABLE
+from tuner.execution.ray.processes import MARKER_VARIABLE, guard_actor, restore_sigterm
 from tuner.execution.ray.sources import Sources
 from tuner.execution.ray.variables import inherited_variables, variables_for
+
+DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError, ray.exceptions.ObjectLostError)
 
 
 class Kit(NamedTuple):
@@ -70,6 +73,11 @@ def _actor_class(name: str, methods: tuple[str, ...]) -> Any:
 class _Host:
     def __init__(self, kit: Kit, variables: dict[str, str], index: int) -> None:
         os.environ.update(variables)
+        restore_sigterm()
+        marker = os.environ[MARKER_VARIABLE] = secrets.token_hex(12)
+        descriptor, path = tempfile.mkstemp(prefix=marker)  # its forks are known by holding this
+        os.unlink(path)
+        guard_actor(marker, descriptor)
         _settle(kit)
         session.current = _WorkerSession(kit.context)
         worker_class, keywords = kit.cargo.load()

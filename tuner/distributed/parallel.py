@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tuner.distributed import hosting, placement
 from tuner.distributed.backends import Backend, backend_named
@@ -15,6 +16,7 @@ from tuner.distributed.relay import Relay
 from tuner.errors import InputError, TunerError
 from tuner.execution import session
 from tuner.execution.attempt import Attempt
+from tuner.execution.failures import NodeLostError
 from tuner.execution.ray.payload import pickled
 from tuner.execution.trainable import Bound, bound, check_trainable
 from tuner.model.checkpoint import Checkpoint
@@ -58,7 +60,10 @@ class _DataParallel:
         function = Bound(self.func, parameters)
         check_trainable(function)
         placement.ensure_ray()
-        gang = _warm.pop() if _warm else _Gang(self.func, self._bundles, self._backend.has_chief)
+        shape = self._bundles, self._backend.has_chief
+        if _warm and not _warm[0].can_serve(shape):
+            _warm.pop().kill()
+        gang = _warm.pop() if _warm else _Gang(self.func, *shape)
         try:
             return gang.run(self._backend, function, config)
         finally:
@@ -71,7 +76,7 @@ class _DataParallel:
 
 class _Gang:
     def __init__(self, code: Any, bundles: tuple[Bundle, ...], has_chief: bool) -> None:
-        self.is_idle = False
+        self.is_idle, self._shape = False, (bundles, has_chief)
         # Where resources_per_trial has replaced the bundles, the ranks take those.
         is_own_shape = session.get_context().get_trial_resources().bundles[1:] in (bundles, ())
         self._claims = [placement.claim(bundle if is_own_shape else None) for bundle in bundles]
@@ -81,6 +86,9 @@ class _Gang:
         self._ranks = [hosting.start(Rank, kit, claim, index) for index, claim in enumerate(self._claims)]
         self._relay = _Relay.options(**placement.claim_here().options()).remote()
 
+    def can_serve(self, shape: Any) -> bool:
+        return shape == self._shape and all(_outcome_of(rank.place.remote()) for rank in self._ranks)
+
     def run(self, backend: Backend, function: Bound, config: dict[str, Any]) -> dict[str, Any] | None:
         self.is_idle = False
         attempt = session.current if isinstance(session.current, Attempt) else None
@@ -88,6 +96,7 @@ class _Gang:
         path, context = saved.path if saved else None, session.get_context()
         seed, metrics = (attempt.seed, attempt.metrics) if attempt else (0, ())
         places = ray.get([rank.place.remote() for rank in self._ranks])
+        self._nodes = [place.node for place in places]
         here = ray.get_runtime_context().get_node_id()
         if places[0].node != here:
             raise TunerError('Rank 0 must be on the trial\'s node. Make the first bundle empty, or use "STRICT_PACK".')
@@ -124,7 +133,7 @@ class _Gang:
                     continue
                 index, outcome = calls.pop(ready), _outcome_of(ready)
                 if outcome is None or outcome.failure:
-                    raise _group_failure(index, outcome, calls)
+                    raise self._failure(index, outcome, calls)
                 if index == 0:
                     result = outcome.result
                     self._relay.leader_has_returned.remote()
@@ -135,6 +144,14 @@ class _Gang:
             raise
         self._unwind(calls, report, waits_for_all)
         return result
+
+    def _failure(self, index: int, outcome: Outcome | None, others: dict[Any, int]) -> TunerError:
+        ended, _ = ray.wait(list(others), num_returns=len(others), timeout=_CAUSE_S) if others and outcome else ([], [])
+        outcomes = {index: outcome, **{others[call]: _outcome_of(call) for call in ended}}
+        self.kill()
+        if lost := [rank for rank, node in enumerate(self._nodes) if not _answers(node)]:
+            return NodeLostError(f"the node of rank {lost[0]} was lost")
+        return _blame(outcomes)
 
     def _unwind(self, calls: dict[Any, int], report: Any, waits_for_all: bool) -> None:
         self._relay.end.remote()
@@ -157,9 +174,17 @@ def _outcome_of(call: Any) -> Outcome | None:
         return None
 
 
-def _group_failure(index: int, outcome: Outcome | None, others: dict[Any, int]) -> TunerError:
-    ended, _ = ray.wait(list(others), num_returns=len(others), timeout=_CAUSE_S) if others and outcome else ([], [])
-    outcomes = {index: outcome, **{others[call]: _outcome_of(call) for call in ended}}
+def _answers(node: str) -> bool:
+    """Ray marks a node as dead only a while after its processes have gone, so it has to be asked."""
+    if node == ray.get_runtime_context().get_node_id():
+        return True
+    there = NodeAffinitySchedulingStrategy(node, soft=False)
+    return bool(
+        _outcome_of(ray.remote(lambda: True).options(num_cpus=0, max_retries=0, scheduling_strategy=there).remote())
+    )
+
+
+def _blame(outcomes: dict[int, Outcome | None]) -> TunerError:
     if dead := [rank for rank, each in outcomes.items() if each is None]:
         return TunerError(f"rank {dead[0]} died: it crashed, or was killed, perhaps for lack of memory")
     failures = {rank: each.failure for rank, each in outcomes.items() if each and each.failure}

@@ -12,9 +12,12 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from tuner.errors import InputError
+from tuner.execution.failures import NodeLostError
 from tuner.execution.ray.cluster import Cluster, shortfall
 from tuner.execution.session import get_context
 from tuner.model.resources import Bundle, Resources, show_resources
+
+_PATIENCE_S = 20.0
 
 _own_ray = ExitStack()
 atexit.register(_own_ray.close)
@@ -48,6 +51,14 @@ def ensure_ray() -> None:
     if not ray.is_initialized():
         _own_ray.close()
         _own_ray.callback(Cluster(None).close)
+
+
+def await_room(first_call: Any) -> None:
+    """Wait for a new actor. If its bundle went with a node, the trial must give the rest back, and queue again."""
+    group = ray.util.get_current_placement_group()
+    while not ray.wait([first_call], timeout=_PATIENCE_S)[0]:
+        if group and ray.util.placement_group_table(group)["state"] != "CREATED":
+            raise NodeLostError("a worker's node was lost, and no other has room for it")
 
 
 def claim_here() -> Claim:

@@ -146,9 +146,9 @@ class WorkerSet:
             if remote.sendings:
                 sent, remote.sendings = ray.wait(remote.sendings, num_returns=len(remote.sendings), timeout=0)
                 ray.get(sent)
-        except ray.exceptions.RayTaskError:
+        except ray.exceptions.RayTaskError:  # it is also an instance of whatever the worker raised
             raise
-        except ray.exceptions.RayError as error:
+        except hosting.DEATHS as error:
             self._replace(remote, error)
         else:
             remote.deaths = 0
@@ -173,6 +173,7 @@ class WorkerSet:
         remote.actor = hosting.start(self._class, self._kit, remote.claim, remote.index)
         remote.version = 0
         remote.sendings = [remote.actor.tuner_apply.remote(self._change)]
+        placement.await_room(remote.sendings[0])
         self._catch_up(remote)
 
     def _catch_up(self, remote: Remote) -> None:
@@ -221,6 +222,6 @@ def _take_weights(worker: Any, weights: Any) -> None:
 def _is_alive(actor: Any) -> bool:
     try:
         ray.get(actor.tuner_apply.remote(_nothing))
-    except ray.exceptions.RayError:
+    except hosting.DEATHS:
         return False
     return True

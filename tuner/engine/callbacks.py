@@ -33,7 +33,9 @@ class Callbacks:
         elif isinstance(event, TrialEnded):
             self.call("on_trial_error" if event.failed else "on_trial_complete", **common)
         else:
-            self.call("on_trial_result", **common, result=copy_config(event.result))
+            self.call("on_trial_result", **common, result=(result := copy_config(event.result)))
+            if result.get("should_checkpoint") and "should_checkpoint" not in event.metrics:
+                self._study.notice("A callback cannot ask for a checkpoint. Return should_checkpoint from step().")
             if event.checkpoint:
                 self.call("on_checkpoint", **common, checkpoint=trial._checkpoint_at(event.checkpoint))
 

@@ -78,6 +78,8 @@ class Opening:
                 sync_path(os.path.dirname(self.folder))
         else:
             self._tidy_after_last_run(snapshot)
+        if study.stop_rules.stopper is not None:
+            study.stop_rules.stopper._on_run()
         study.stop_rules.prime(self._results_that_stand)
 
     def close(self) -> None:
@@ -110,7 +112,7 @@ class Opening:
             writer = lock.writer_of(self.folder)
             raise InputError(
                 f"{self.folder} already holds an experiment{f', which {writer} is running' if writer else ''}. "
-                "Go on with it (resume=True, or --resume), or choose another name."
+                "Go on with it (resume=True, --resume, or Tuner.restore), or choose another name."
             )
 
     def _tidy_after_last_run(self, snapshot: Snapshot) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -98,17 +100,19 @@ def recorded_settings(record: Record, folder: str, given: Mapping[str, Any]) -> 
             missing[name] = labels[0]
         else:
             settings[name] = value
-    if given.keys() & {
-        "trainable",
-        "command",
-    }:  # a script that leaves out its callbacks or trial names can do without them
-        missing.pop("callbacks", None)
-        missing.pop("trial_name_creator", None)
+    if given.keys() & {"trainable", "command"}:  # a script that leaves these out can do without them
+        if "callbacks" in missing:
+            named = [each for each in stored["callbacks"] if not re.search(rf"{_UNNAMED}|\$object", str(each))]
+            settings["callbacks"] = _locate_code(restore(named, []), record, folder, [])
+        for name in missing.keys() & {"callbacks", "trial_name_creator"}:
+            logging.getLogger("tuner").warning(
+                f"This run goes on without {missing.pop(name)}. Give {name} again to keep it."
+            )
     if missing:
         listing = ", ".join(f"{name} ({label})" for name, label in missing.items())
         raise NeedsScriptError(
             f"The experiment in {folder} was started with code that its folder cannot name: {listing}. "
-            "Rerun the script that started it, with those settings and resume=True."
+            "Rerun the script that started it, with those settings and resume=True; Tuner.restore takes them too."
         )
     return settings
 

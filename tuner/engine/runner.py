@@ -60,6 +60,8 @@ class TrialRunner:
         if trial is None:
             self._witness.on_refused(report)
             return Reply.STOP
+        if report.source:
+            self._witness.on_copied(job, report.source)
         is_leaving = bool(self.halted or self._interrupts.signal)
         try:
             reply = self._study.report(trial, report, self._can_save, must_save=is_leaving)

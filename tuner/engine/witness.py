@@ -32,6 +32,7 @@ class Witness:
         self._study, self._display, self._echoes_output = study, display, echoes_output
         self.callbacks = Callbacks(study)
         self.turns = 0
+        self._sources: dict[Job, str] = {}  # of each running job's last checkpoint
         study.watchers += [display.on_event, self._on_event]
         give_advice(study)
         if study.experiment.callbacks:
@@ -45,6 +46,15 @@ class Witness:
         if self._echoes_output:
             self._display.show_output(trial, text)
 
+    def on_copied(self, job: Job, source: str) -> None:
+        self._sources[job] = source
+        if any(other is not job and theirs == source for other, theirs in self._sources.items()):
+            self._study.notice(
+                f"Trials that run at the same time take their checkpoints from one directory, {source}, so one may "
+                "store another's files. Write them to a tempfile.TemporaryDirectory(), or under get_trial_dir().",
+                topic="shared checkpoint directory",
+            )
+
     def on_refused(self, report: Report) -> None:
         if report.checkpoint:
             self._study.discard([report.checkpoint])
@@ -55,6 +65,7 @@ class Witness:
 
     def on_exit(self, job: Job, failure: Failure | None, was_running: bool) -> None:
         self._display.flush_output(job.trial)
+        self._sources.pop(job, None)
         if failure is None:
             return
         trial = self._study.state.trials[job.trial]

@@ -119,6 +119,7 @@ class Attempt:
             report = self._next_report(metrics)
             if checkpoint is not None:
                 report = self._with_checkpoint(report, lambda folder: put_into(folder, checkpoint))
+                report = report._replace(source=checkpoint.path if isinstance(checkpoint, Checkpoint) else None)
             self._send(report)
 
     def _run_function(self) -> None:
@@ -169,13 +170,18 @@ class Attempt:
     def _restore(self, instance: Trainable) -> None:
         instance.iteration = self._iteration
         if saved := self.get_checkpoint():
-            instance.load_checkpoint(saved.load() if saved.holds_object else saved.path)
+            instance.load_checkpoint(saved.load() if saved._holds_object else saved.path)
 
     def _step(self, instance: Trainable) -> None:
         def save(folder: str) -> None:
             state = instance.save_checkpoint(folder)
-            if state is not None and not isinstance(state, str | os.PathLike):
+            if not isinstance(state, str | os.PathLike | None):
                 put_into(folder, state)
+            elif state is not None and os.path.realpath(state) != os.path.realpath(folder):
+                raise TunerError(
+                    f"save_checkpoint returned the path {state}, but load_checkpoint gets the directory that it was "
+                    "given. Write into that and return None, or return a dict."
+                )
 
         report = self._next_report(instance.step())
         instance.iteration = report.iteration

@@ -46,6 +46,10 @@ def anchored(reference: str, folder: str) -> str:
 
 def load(reference: str) -> Any:
     source, attribute = split_reference(reference)
+    if source.endswith(".py") and os.path.isabs(source) and not os.path.isfile(source):
+        # Another node has a copy of the user's files, under a prefix.
+        copies = (os.path.join(entry, os.path.basename(source)) for entry in sys.path)
+        source = next((path for path in copies if path.endswith(source) and os.path.isfile(path)), source)
     if source.endswith(".py") and not os.path.isfile(source):
         folder = os.path.dirname(source)
         nearby = [name for name in os.listdir(folder) if name.endswith(".py")] if os.path.isdir(folder) else []

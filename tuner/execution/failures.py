@@ -12,6 +12,10 @@ from tuner.storage.disk import CannotWriteError, full_disk
 _OWN_CODE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 
 
+class NodeLostError(TunerError):
+    """One of the trial's workers went with its machine."""
+
+
 def failure_of(error: BaseException, folder: str) -> Failure:
     """`folder` is the experiment's: a trial is not to blame when that is full."""
     if trouble := error if isinstance(error, CannotWriteError) else full_disk(folder):
@@ -28,4 +32,4 @@ def failure_of(error: BaseException, folder: str) -> Failure:
     # Ray's wrapper around a task's error ends with the line that matters.
     message = "" if not lines else lines[-1] if "RayTaskError" in type(error).__name__ else lines[0]
     summary = message if isinstance(error, TunerError) else f"{type(error).__name__}: {message}".rstrip(": ")
-    return Failure(summary[:500], details[-100_000:])
+    return Failure(summary[:500], details[-100_000:], Blame.NODE if isinstance(error, NodeLostError) else Blame.TRIAL)

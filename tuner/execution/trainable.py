@@ -53,6 +53,9 @@ class Trainable:
     def cleanup(self) -> None:
         """Release what `setup` took."""
 
+    def get_config(self) -> dict[str, Any]:
+        return self.config
+
     @property
     def training_iteration(self) -> int:
         return self.iteration

@@ -8,7 +8,8 @@ from typing import Any
 
 from tuner.analysis import load
 from tuner.errors import InputError, TunerError, brief
-from tuner.execution.trainable import Bound, Trainable, bound
+from tuner.execution import code
+from tuner.execution.trainable import bound, registered
 from tuner.integrations.ray_configs import RunConfig, TuneConfig
 from tuner.integrations.ray_results import ResultGrid
 from tuner.launch import check, run
@@ -31,9 +32,8 @@ class Tuner:
         settings = {**_fields("tune_config", tune_config), **_fields("run_config", run_config)}
         settings.update(_fields("failure_config", settings.pop("failure_config", None)))
         settings.setdefault("search_alg", _DEFAULT_SEARCHER)
-        is_class = isinstance(trainable, Bound) or (isinstance(trainable, type) and issubclass(trainable, Trainable))
         if getattr(settings.get("checkpoint_config"), "checkpoint_at_end", None) is None:
-            settings["checkpoint_at_end"] = is_class and bound(trainable).can_save
+            settings["checkpoint_at_end"] = _can_save(trainable)
         self._settings = {"trainable": trainable, "config": param_space, **settings}
         self._results: ResultGrid | None = None
 
@@ -86,6 +86,13 @@ class Tuner:
         if not self._settings.get("resume"):
             raise TunerError("There are no results yet. Call fit() first, or use Tuner.restore(path).")
         return ResultGrid(load(os.path.join(self._settings["storage_path"], self._settings["name"])))
+
+
+def _can_save(trainable: Any) -> bool:
+    if isinstance(trainable, str) and ":" not in trainable:
+        trainable = registered(trainable)
+    loaded = code.load(trainable) if isinstance(trainable, str) else trainable
+    return callable(loaded) and bound(loaded).can_save
 
 
 def _fields(name: str, config: Any) -> dict[str, Any]:

@@ -93,7 +93,8 @@ class TunerSearchCV(BaseSearchCV):  # type: ignore[misc]
         self.multimetric_ = isinstance(self.scoring, Mapping | list | tuple | set)
         if not self.multimetric_:
             self.scorer_ = check_scoring(self.estimator, self.scoring)
-            return "score"
+            self.multimetric_ = callable(self.scoring) and isinstance(self.refit, str)  # so it returns a dict
+            return str(self.refit) if self.multimetric_ else "score"
         named = self.scoring if isinstance(self.scoring, Mapping) else {name: name for name in self.scoring}
         self.scorer_ = {name: check_scoring(self.estimator, scoring) for name, scoring in named.items()}
         if self.refit and not callable(self.refit) and self.refit not in named:
@@ -192,6 +193,8 @@ def _cross_validate(config: dict[str, Any], folds: _Folds) -> Iterator[dict[str,
     for fold in range(len(folds.splits)):
         try:
             scores = folds.score(config, fold)
+            if f"test_{folds.target}" not in scores:
+                raise InputError(f"must name one of the scores that scoring gives: {list(scores)}.", ("refit",))
         except Exception as error:
             yield {_METRIC: np.nan, "error": f"{type(error).__name__}: {error}", "done": True}
             return

@@ -25,8 +25,9 @@ class TensorBoardCallback(Mirror):
 
     def _connect(self, analysis: Analysis) -> set[str]:
         folder = analysis.experiment_path
+        self._experiment = os.path.basename(folder)
         own = os.path.join(folder, "tensorboard")
-        self._root = own if self._log_dir is None else os.path.join(self._log_dir, os.path.basename(folder))
+        self._root = own if self._log_dir is None else os.path.join(self._log_dir, self._experiment)
         self._files: dict[str, str] = {}
         os.makedirs(self._root, exist_ok=True)
         return {os.path.dirname(path) for path in glob.glob(f"*/{_FINISHED}", root_dir=self._root)}
@@ -41,7 +42,8 @@ class TensorBoardCallback(Mirror):
                 os.unlink(os.path.join(folder, name))
         # Under a later name, so that a TensorBoard that is running moves on to it.
         self._files[trial.trial_id] = os.path.join(folder, f"events.out.tfevents.{time.time():.6f}.tuner")
-        hparams = hparams_pb({name: _hparam(value) for name, value in trial.config.items()}, trial_id=trial.name)
+        group = f"{self._experiment}/{trial.trial_id}"  # the HParams tab merges the runs that share one
+        hparams = hparams_pb({name: _hparam(value) for name, value in trial.config.items()}, trial_id=group)
         first = [{"file_version": "brain.Event:2"}, {"summary": hparams}]
         self._write(trial.trial_id, [*first, *map(_event_fields, entries)])
 

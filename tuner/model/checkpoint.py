@@ -42,13 +42,13 @@ class Checkpoint:
     def load(self) -> Any:
         """The object that was given as `checkpoint=`. This unpickles: load only what you trust."""
         self._existing_path()
-        if not self.holds_object:
+        if not self._holds_object:
             raise InputError(f"{self.path} holds files, not a pickled object. Read them with as_directory() or .path.")
         with open(os.path.join(self.path, OBJECT_FILE), "rb") as file:
             return pickle.load(file)
 
     @property
-    def holds_object(self) -> bool:
+    def _holds_object(self) -> bool:
         return os.path.isfile(os.path.join(self.path, OBJECT_FILE))
 
     def _existing_path(self) -> str:

@@ -33,6 +33,7 @@ class Report(NamedTuple):
     total_s: float
     checkpoint: str | None = None  # relative to the experiment's folder, and already synced
     on_request: bool = False  # the checkpoint answers Reply.SAVE
+    source: str | None = None  # the directory that the checkpoint was copied from
 
 
 class Reply(Enum):

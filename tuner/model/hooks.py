@@ -19,6 +19,9 @@ class Stopper:
         """Whether to end every trial and start no more."""
         return False
 
+    def _on_run(self) -> None:
+        pass
+
 
 class Callback:
     """Called in the driver, after the journal has the event. `iteration` counts turns of the event loop."""

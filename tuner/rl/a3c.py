@@ -57,14 +57,14 @@ class A3CWorker(RolloutWorker):
 class A3C(Algorithm[A3CSettings]):
     """Workers compute gradients on short rollouts, and the learner applies each as it arrives."""
 
-    settings_class, worker_class = A3CSettings, A3CWorker
+    _settings_class, _worker_class = A3CSettings, A3CWorker
 
     def setup(self, config: dict[str, Any]) -> None:
         super().setup(config)
         self.workers.local_worker().optimizer = self.optimizer
         self._applier = AsyncOptimizer(self.workers)
 
-    def train_once(self) -> dict[str, Any]:
+    def _train_once(self) -> dict[str, Any]:
         before = self._applier.stats()["num_steps_sampled"]
         self._applier.grads_per_step = self.settings.grads_per_step
         infos = self._applier.step()
@@ -75,6 +75,6 @@ class A3C(Algorithm[A3CSettings]):
         losses = {name: statistics.fmean(info["losses"][name] for info in infos) for name in infos[0]["losses"]}
         return {**losses, "mean_staleness": stats["mean_staleness"]}
 
-    def load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().load_checkpoint(checkpoint)
+    def _drop_experience(self) -> None:
+        super()._drop_experience()
         self._applier.reset()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import statistics
+import uuid
 from collections import deque
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -22,23 +23,23 @@ S = TypeVar("S", bound=Settings)
 
 
 class Algorithm(Trainable, Generic[S]):
-    settings_class: type[S]
-    worker_class: ClassVar[type[RolloutWorker]] = RolloutWorker
+    _settings_class: type[S]
+    _worker_class: ClassVar[type[RolloutWorker]] = RolloutWorker
     _reset_keeps_weights = True
     _usable: ClassVar[set[str]] = set()
 
-    def train_once(self) -> dict[str, Any]:
+    def _train_once(self) -> dict[str, Any]:
         """One iteration. It adds to `timesteps_total`, and gives its own metrics."""
         raise NotImplementedError
 
-    def worker_params(self) -> dict[str, Any]:
+    def _worker_params(self) -> dict[str, Any]:
         return {}
 
-    def counts_episodes_of(self, index_worker: int) -> bool:
+    def _counts_episodes_of(self, index_worker: int) -> bool:
         return True
 
     @classmethod
-    def check_spaces(cls, spaces: Spaces) -> None:
+    def _check_spaces(cls, spaces: Spaces) -> None:
         pass
 
     @classmethod
@@ -51,18 +52,20 @@ class Algorithm(Trainable, Generic[S]):
     def setup(self, config: dict[str, Any]) -> None:
         self.settings = self._checked(config)
         self.timesteps_total = self.episodes_total = 0
+        self._mark = uuid.uuid4().hex  # tells whether a checkpoint is of this very state
         self._recent: deque[tuple[float, int]] = deque(maxlen=self.settings.metrics_window)
-        params = {"config": self.settings, **self.worker_params()}
-        self.workers = WorkerSet(self.worker_class, params, self.settings.num_workers)
+        params = {"config": self.settings, **self._worker_params()}
+        self.workers = WorkerSet(self._worker_class, params, self.settings.num_workers)
         self.network = self.workers.local_worker().network
         self.optimizer = torch.optim.Adam(self.network.parameters(), self.settings.lr, eps=1e-5, fused=True)
         self.workers.sync_weights()
 
     def step(self) -> dict[str, Any]:
-        metrics, stats = self.train_once(), self.workers.foreach(RolloutWorker.take_stats)
+        self._mark = uuid.uuid4().hex
+        metrics, stats = self._train_once(), self.workers.foreach(RolloutWorker.take_stats)
         for index, each in enumerate(stats):
             self.episodes_total += len(each["episode_rewards"])
-            if self.counts_episodes_of(index):
+            if self._counts_episodes_of(index):
                 self._recent.extend(zip(each["episode_rewards"], each["episode_lengths"], strict=True))
         rewards, lengths = zip(*self._recent, strict=True) if self._recent else ((), ())
         return {
@@ -74,7 +77,7 @@ class Algorithm(Trainable, Generic[S]):
             **metrics,
         }
 
-    def descend(self, loss: torch.Tensor) -> None:
+    def _descend(self, loss: torch.Tensor) -> None:
         self.optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), self.settings.grad_clip, foreach=True)
@@ -86,6 +89,7 @@ class Algorithm(Trainable, Generic[S]):
 
     def save_checkpoint(self, checkpoint_dir: str) -> dict[str, Any]:
         return {
+            "mark": self._mark,
             "policy": state_of(self.network),
             "optimizer": copy.deepcopy(self.optimizer.state_dict()),
             "progress": (self.timesteps_total, self.episodes_total, list(self._recent)),
@@ -97,9 +101,14 @@ class Algorithm(Trainable, Generic[S]):
         self.timesteps_total, self.episodes_total, recent = checkpoint["progress"]
         self._recent = deque(recent)
         self._apply_settings()  # the optimizer's state may be a donor's, with the donor's learning rate
-        seed = derived_seed(
-            get_context().get_seed() if self.settings.seed is None else self.settings.seed, self.timesteps_total
-        )
+        if checkpoint["mark"] != self._mark:  # or else it goes on just where it paused
+            self._mark = uuid.uuid4().hex
+            self._drop_experience()
+
+    def _drop_experience(self) -> None:
+        """What the workers hold was gathered by other weights, perhaps for another trial."""
+        base = get_context().get_seed() if self.settings.seed is None else self.settings.seed
+        seed = derived_seed(base, self.timesteps_total)
         self.workers.foreach(lambda worker: worker.restart(seed))
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -122,9 +131,9 @@ class Algorithm(Trainable, Generic[S]):
 
     @classmethod
     def _checked(cls, config: dict[str, Any]) -> S:
-        settings = cls.settings_class.of(config)
+        settings = cls._settings_class.of(config)
         if (key := repr((cls, settings.env, settings.env_config, settings.preprocess))) not in cls._usable:
             with Prepared(settings) as env:
-                cls.check_spaces(env.spaces)
+                cls._check_spaces(env.spaces)
             cls._usable.update([key] if isinstance(settings.env, str) else [])  # making one may take seconds
         return settings

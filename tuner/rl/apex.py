@@ -54,22 +54,22 @@ class ApexSettings(Settings):
 class ApexDQN(Algorithm[ApexSettings]):
     """The learner trains while the workers sample and the shards draw. `steps_per_update` keeps them in step."""
 
-    settings_class = ApexSettings
+    _settings_class = ApexSettings
 
     @classmethod
-    def check_spaces(cls, spaces: Spaces) -> None:
+    def _check_spaces(cls, spaces: Spaces) -> None:
         if not spaces.is_discrete:
             raise InputError(
                 f"ApexDQN needs Discrete actions, and these are {spaces.action}. Use PPO.", ("config", "env")
             )
 
-    def worker_params(self) -> dict[str, Any]:
+    def _worker_params(self) -> dict[str, Any]:
         """Each worker has its own constant rate, from `exploration_epsilon` down to its eighth power."""
         count, highest = self.settings.num_workers, self.settings.exploration_epsilon
         powers = np.linspace(1, 8, count) if count > 1 else [3]
         return {"network": "q", "epsilons": [0.0, *(highest**power for power in powers)]}
 
-    def counts_episodes_of(self, index_worker: int) -> bool:
+    def _counts_episodes_of(self, index_worker: int) -> bool:
         """The third of the workers that explore least."""
         return index_worker > self.settings.num_workers - math.ceil(self.settings.num_workers / 3)
 
@@ -84,15 +84,18 @@ class ApexDQN(Algorithm[ApexSettings]):
         }
         self._shards = WorkerSet(ReplayShard, shard, settings.num_replay_shards, False, resources_per_worker={"cpu": 0})
         self._target = copy.deepcopy(self.network)
+        self._add_to, self._draw_from = (itertools.cycle(self._shards._remotes) for _ in range(2))
+        self.num_updates = 0
+        self._empty_queues()
+
+    def _empty_queues(self) -> None:
         self._sampling: dict[Any, Remote] = {}
         self._drawing: dict[Remote, Any] = {}
         self._additions: dict[Remote, list[Any]] = {shard: [] for shard in self._shards._remotes}
         self._unsent_priorities: dict[Remote, list[Any]] = {}
-        self._add_to, self._draw_from = itertools.cycle(self._additions), itertools.cycle(self._additions)
-        self._stored = self.num_updates = 0
-        self._owed_updates = 0.0
+        self._stored, self._owed_updates = 0, 0.0
 
-    def train_once(self) -> dict[str, Any]:
+    def _train_once(self) -> dict[str, Any]:
         settings, losses = self.settings, []
         goal = self.timesteps_total + settings.timesteps_per_iteration
         while self.timesteps_total < goal:
@@ -113,8 +116,7 @@ class ApexDQN(Algorithm[ApexSettings]):
         self._keep_workers_busy()
         if batch is None:  # the worker had died
             return 0
-        if not self.num_updates:  # a scale that went on moving would unsettle the learnt values
-            self.network.observation_scale.update(batch["obs"])
+        self.network.observation_scale.update(batch["obs"])
         self._additions[next(self._add_to)].append((batch, batch.pop("priority")))
         return len(batch["obs"])
 
@@ -146,7 +148,7 @@ class ApexDQN(Algorithm[ApexSettings]):
             self._target.load_state_dict(self.network.state_dict())
         errors = self.network.errors(batch, self._target)
         losses = torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
-        self.descend((losses * batch["weights"] / batch["weights"].max()).mean())
+        self._descend((losses * batch["weights"] / batch["weights"].max()).mean())
         self.num_updates += 1
         if self.num_updates % self.settings.weight_sync_interval == 0:
             self.workers._publish()
@@ -161,6 +163,11 @@ class ApexDQN(Algorithm[ApexSettings]):
         super().load_checkpoint(checkpoint)
         self._target.set_weights(checkpoint["target"])
         self.num_updates = checkpoint["num_updates"]
+
+    def _drop_experience(self) -> None:
+        super()._drop_experience()
+        self._shards.foreach(ReplayShard.clear)
+        self._empty_queues()
 
     def cleanup(self) -> None:
         self._shards.stop()

@@ -89,6 +89,8 @@ def _make(settings: Settings) -> Any:
         made = (code.load(env) if isinstance(env, str) else env)(**options)
     except (gym.error.Error, ImportError, TypeError) as error:
         fix = "Give a Gymnasium id, or a function or class that makes an environment from env_config."
+        if isinstance(error, gym.error.UnregisteredEnv):
+            fix += ' An id that your own code registers is written "module:Id", so that every process can find it.'
         raise InputError(
             f"cannot make {brief(env)}: {str(error).strip().rstrip('.?')}. {fix}", ("config", "env")
         ) from error

@@ -28,9 +28,9 @@ class PPOSettings(Settings):
 class PPO(Algorithm[PPOSettings]):
     """Each iteration samples with the current policy, and then trains on that batch for several epochs."""
 
-    settings_class = PPOSettings
+    _settings_class = PPOSettings
 
-    def train_once(self) -> dict[str, Any]:
+    def _train_once(self) -> dict[str, Any]:
         settings, has_remotes = self.settings, self.settings.num_workers > 0
         parts = self.workers.foreach(lambda worker: worker.sample() if worker.index or not has_remotes else {})
         rows = {name: np.concatenate([part[name] for part in parts if part]) for name in parts[-1]}
@@ -45,7 +45,7 @@ class PPO(Algorithm[PPOSettings]):
             for indices in order.split(settings.minibatch_size):
                 losses = self._losses({name: column[indices] for name, column in batch.items()})
                 bonus = settings.entropy_coeff * losses["entropy"]
-                self.descend(losses["policy_loss"] + settings.vf_loss_coeff * losses["vf_loss"] - bonus)
+                self._descend(losses["policy_loss"] + settings.vf_loss_coeff * losses["vf_loss"] - bonus)
 
         # Only now: the batch's log-probabilities were taken under the old scale.
         self.network.observation_scale.update(rows["obs"])

@@ -186,6 +186,10 @@ class ReplayShard(PrioritizedReplayBuffer):
     def __init__(self, index_worker: int, seed: int, **settings: Any) -> None:
         super().__init__(seed=seed + index_worker, **settings)
 
+    def clear(self) -> None:
+        seed = int(self._rng.integers(2**30))
+        super().__init__(self.capacity, self.alpha, self.clip_rewards, bool(self._compressed), seed)
+
     def exchange(self, additions: list[Any], updates: list[Any], wanted: int, beta: float) -> dict[str, Array] | None:
         """All that the learner has for it, and its next draw, in one call."""
         for batch, priorities in additions:

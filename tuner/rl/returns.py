@@ -30,7 +30,7 @@ def n_step_returns(
     length = len(rewards)
     sums = rewards.astype(float)
     last = np.indices(rewards.shape)[0]
-    is_open, discounts = ~(terminated | truncated), gamma * ~terminated
+    is_open, discounts = ~(terminated | truncated), float(gamma) * ~terminated
     for ahead in range(1, min(n, length)):
         extends = is_open[:-ahead].copy()
         sums[:-ahead] += extends * gamma**ahead * rewards[ahead:]

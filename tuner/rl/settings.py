@@ -8,8 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import cloudpickle
+
 from tuner.errors import InputError, brief, did_you_mean
 from tuner.model.plugin import at_least, flag
+from tuner.space.domains import same
 
 S = TypeVar("S", bound="Settings")
 
@@ -60,7 +63,9 @@ class Settings:
 
     def is_built_like(self, other: Settings) -> bool:
         names = (each.name for each in dataclasses.fields(self) if each.metadata.get("fixed"))
-        return all(repr(getattr(self, name)) == repr(getattr(other, name)) for name in names)
+        pairs = ((getattr(self, name), getattr(other, name)) for name in names)
+        # A function in a config is unpickled afresh for each trial.
+        return all(same(*pair) or cloudpickle.dumps(pair[0]) == cloudpickle.dumps(pair[1]) for pair in pairs)
 
 
 def unused() -> Any:

@@ -67,13 +67,9 @@ class Space:
         """The snapped point of a config. Dimensions that it leaves out take their middle."""
         return self.realise([0.5] * len(self), self.match(config))[1]
 
-    @property
-    def is_constrained(self) -> bool:
-        # With sample_from a point does not settle the config, so the constraint is checked afterwards.
-        return self._constraint is not None and not self.is_computed
-
     def allows(self, point: Point) -> bool:
         """Whether the experiment's constraint accepts the config at this point."""
+        # With sample_from a point does not settle the config, so the constraint is checked afterwards.
         return self._constraint is None or self.is_computed or bool(self._constraint(self.decode(point)))
 
     def realise(self, point: Point, fixed: Fixed | None = None) -> tuple[dict[str, Any], list[float]]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from tuner.analysis import summary, text
 from tuner.analysis.analysis import Analysis
+from tuner.analysis.best import Standing
 from tuner.analysis.findings import findings_of
 from tuner.analysis.importance import MIN_TRIALS, importance
 from tuner.analysis.plots import search, timeline, training
@@ -31,7 +32,7 @@ def content_of(analysis: Analysis) -> dict[str, Any]:
         "name": os.path.basename(analysis.experiment_path),
         "state": summary.phase(analysis),
         "subtitle": _subtitle(analysis),
-        "tiles": list(_tiles(analysis, best)),
+        "tiles": list(_tiles(analysis, standings[0] if best else None)),
         "best": [[name, text.short(show_value(value), 200)] for name, value in config.items()],
         "findings": findings_of(analysis),
         "warnings": list(dict.fromkeys(state.notices))[-_MAX_WARNINGS:],
@@ -48,11 +49,14 @@ def _subtitle(analysis: Analysis) -> str:
     return " · ".join([*goals, *plugins, f"seed {record.seed}"])
 
 
-def _tiles(analysis: Analysis, best: Trial | None) -> Iterator[list[str]]:
+def _tiles(analysis: Analysis, best: Standing | None) -> Iterator[list[str]]:
     state, total = analysis._state, analysis._record.max_trials
-    if best and best.scores:
-        objective = state.objective
-        yield [f"Best {objective.metrics[0]}", objective.show(best.scores[0]), f"{best}, at iteration {best.iteration}"]
+    if best:
+        objective, repeats = state.objective, analysis._record.repeats
+        whose = (
+            f"the mean of {repeats} repeats of " * (repeats > 1) + f"{best.trial}, at iteration {best.trial.iteration}"
+        )
+        yield [f"Best {objective.metrics[0]}", objective.show(best.scores[0]), whose]
     elif len(state.objective) > 1:
         yield ["Pareto front", str(len(analysis.pareto_front())), "trials that no other beats in every objective"]
     done = state.count(Status.TERMINATED, Status.ERROR)

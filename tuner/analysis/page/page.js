@@ -96,7 +96,12 @@ function renderTable() {
 }
 
 function onActivation(target, action) {
-  return Object.assign(target, { tabIndex: 0, onclick: action, onkeyup: (event) => event.key === "Enter" && action() });
+  target.onkeydown = (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault(); // or the same key would press the dialog's button
+    action();
+  };
+  return Object.assign(target, { tabIndex: 0, onclick: action });
 }
 
 function showDetails(row) {

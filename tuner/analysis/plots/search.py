@@ -94,7 +94,7 @@ def parallel_coordinates(survey: Survey) -> Spec:
 
 def _ticks_of(parameter: Parameter, heights: Mapping[int, float], place: int) -> list[Spec]:
     """Values that trials really had, as near as can be to even steps."""
-    steps = 4 if parameter.is_numeric else min(len(parameter.categories), 12) - 1
+    steps = 4 if parameter.is_numeric else max(min(len(parameter.categories), 12) - 1, 1)
     trials = {min(heights, key=lambda trial: abs(heights[trial] - step / steps)) for step in range(steps + 1)}
     texts: dict[float, str] = {}
     for trial in sorted(trials, key=lambda trial: -abs(heights[trial] - 0.5)):

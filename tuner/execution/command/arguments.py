@@ -13,7 +13,7 @@ from tuner.space.tree import Shared, children
 from tuner.space.values import label_of
 
 # Other braces are left alone: those of JSON, of awk, and a shell's ${NAME}.
-_PLACEHOLDER = r"(?<!\$)\{(?P<name>[^\W\d][\w./\[\]-]*)(?::(?P<format>0?\d*(?:\.\d+)?[defg]))?\}"
+_PLACEHOLDER = r"(?<!\$)\{(?P<name>[^\W\d][\w./\[\]-]*)(?::(?P<format>[-+]?[\d.,]*[deEfFgGs%]|[-+]?\d*\.\d+))?\}"
 _PLAIN = re.compile(_PLACEHOLDER)
 _WITH_ESCAPES = re.compile(r"\{\{|\}\}|" + _PLACEHOLDER)
 

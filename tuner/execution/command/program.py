@@ -15,10 +15,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
+import psutil
+
 from tuner.errors import TunerError
 from tuner.execution.command.output import Lines
 
 _PATIENCE_S = 5.0  # after it is asked to end, and again after SIGTERM
+_POLL_S = 0.05  # nothing signals that a process group has emptied
 _LINES_KEPT = 30
 
 
@@ -81,8 +84,10 @@ class Program:
         try:
             if was_asked:
                 self._serve_until(lambda: self._process.returncode is not None, _PATIENCE_S)
-            self._signal(signal.SIGTERM)
-            self._serve_until(lambda: self._process.returncode is not None and not self._streams, _PATIENCE_S)
+            if self._process.returncode is None:
+                self._signal(signal.SIGTERM)
+                self._serve_until(lambda: not self._has_members(), _PATIENCE_S)
+            self.serve_what_is_ready()
         finally:
             self._signal(signal.SIGKILL)
             self._process.wait()
@@ -96,7 +101,15 @@ class Program:
     def _serve_until(self, is_done: Callable[[], bool], limit_s: float) -> None:
         deadline = time.monotonic() + limit_s
         while not is_done() and (left := deadline - time.monotonic()) > 0:
-            self.serve(left)
+            self.serve(min(left, _POLL_S))
+
+    def _has_members(self) -> bool:
+        """Zombies do not count: nothing may be there to reap them."""
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if os.getpgid(process.pid) == self._process.pid and process.status() != psutil.STATUS_ZOMBIE:
+                    return True
+        return False
 
     def _signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):

@@ -21,6 +21,7 @@ from tuner.execution.command.arguments import as_text
 from tuner.execution.command.output import result_in
 from tuner.execution.command.program import Program
 from tuner.model.checkpoint import Checkpoint
+from tuner.space.keys import look_up
 
 _MAX_VARIABLE_BYTES = 100_000  # Linux refuses a variable of over 128 KiB
 
@@ -64,7 +65,10 @@ class CommandTrial:
         return variables
 
     def _on_line(self, line: str) -> None:
-        if metrics := result_in(line, self._patterns):
+        metrics = result_in(line, self._patterns)
+        # A program may log its settings as JSON before it loads its checkpoint. That is no sign of starting over.
+        is_preamble = self._offer and all(look_up(metrics, name) is None for name in self._attempt.metrics)
+        if metrics and not (is_preamble and self._offer and not self._offer.was_used()):
             self._report(metrics, None)
 
     def _report(self, metrics: dict[str, Any], checkpoint: str | None) -> None:

@@ -20,7 +20,13 @@ from tuner.execution.plan import Plan
 from tuner.execution.ray.gateway import GatewayStream, RemoteFolder
 from tuner.execution.ray.link import DriverLink, SocketStream, Stream
 from tuner.execution.ray.payload import Payload
-from tuner.execution.ray.processes import MARKER_VARIABLE, guard_actor, kill_descendants, scratch_folder
+from tuner.execution.ray.processes import (
+    MARKER_VARIABLE,
+    guard_actor,
+    kill_descendants,
+    restore_sigterm,
+    scratch_folder,
+)
 from tuner.execution.ray.sources import Sources
 from tuner.execution.ray.spool import Spool
 from tuner.execution.ray.wire import Exit, Hello, Ready, Unwinding, frame
@@ -50,9 +56,7 @@ class Briefing(NamedTuple):
 class TrialActor:
     def serve(self, briefing: Briefing, worker: int, marker: str, variables: dict[str, str], gateway: Any) -> None:
         os.environ.update({**variables, MARKER_VARIABLE: marker})
-        # Ray's handler would raise SystemExit inside the trial, which would look like its own doing.
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])  # or the trial's children could not be terminated
+        restore_sigterm()
         _Server(briefing, worker, marker, gateway).run()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import signal
 import stat
 import subprocess
 import sys
@@ -24,6 +25,12 @@ def scratch_folder(marker: str) -> str:
 
 def spool_path(marker: str) -> str:
     return f"{scratch_folder(marker)}.out"
+
+
+def restore_sigterm() -> None:
+    """Ray's handler would raise SystemExit in the user's code, which would look like its own doing."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])  # or its children could not be terminated
 
 
 def run_at_death(command: list[str]) -> BinaryIO:

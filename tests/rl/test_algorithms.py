@@ -1,0 +1,120 @@
+import cloudpickle
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import tuner
+from tests.rl.test_rollout import Counter
+from tuner.errors import InputError
+from tuner.rl import PPO, load_policy
+
+CARTPOLE = {"env": "CartPole-v1"}
+SMALL = {**CARTPOLE, "num_workers": 0, "rollout_length": 16, "num_epochs": 1}
+
+
+def episode_reward(policy, env_id, seed):
+    env, total, is_over = gym.make(env_id), 0, False
+    observation, _ = env.reset(seed=seed)
+    while not is_over:
+        observation, reward, terminated, truncated, _ = env.step(policy.act(observation))
+        total, is_over = total + reward, terminated or truncated
+    return total
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize("name", ["PPO", "A3C", "ApexDQN"])
+def test_with_its_defaults_it_learns_on_two_cpus_and_gives_a_policy(run_ray, name):
+    stop = {"episode_reward_mean": 100, "timesteps_total": 200_000}  # acting at random earns 22
+    [trial] = run_ray(name, config=CARTPOLE, stop=stop, checkpoint_at_end=True, seed=0).trials
+    assert trial.last_result["episode_reward_mean"] >= 100
+    policy = load_policy(trial.checkpoint)
+    assert np.mean([episode_reward(policy, "CartPole-v1", seed) for seed in range(5)]) > 50
+
+
+class Aiming(gym.Env):
+    observation_space, action_space = gym.spaces.Box(10, 20, (1,)), gym.spaces.Box(0, 30, (1,))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.target = self.np_random.uniform(10, 20, 1).astype(np.float32)
+        return self.target, {}
+
+    def step(self, action):
+        return self.target, -100 * abs(action - self.target)[0], True, False, {}
+
+
+def test_ppo_learns_continuous_actions_whatever_their_scale():
+    ppo = PPO({"env": Aiming, "num_workers": 0, "rollout_length": 32, "seed": 0})
+    for _ in range(15):
+        ppo.step()
+    aims = [ppo.get_policy().act(np.array([target], np.float32))[0] for target in (11, 19)]
+    assert aims == pytest.approx([11, 19], abs=1.5)
+
+
+def test_a_checkpoint_carries_everything_but_the_donors_hyperparameters():
+    donor, recipient = PPO({**SMALL, "lr": 0.5}), PPO({**SMALL, "seed": 1})
+    donor.step()
+    assert recipient.reset_config({**SMALL, "seed": 1, "lr": 0, "gamma": 0.5, "rollout_length": 8})
+    recipient.load_checkpoint(donor.save_checkpoint(""))
+    assert recipient.step()["timesteps_total"] == 16 * 16 + 16 * 8
+    for ours, theirs in zip(recipient.network.parameters(), donor.network.parameters(), strict=True):
+        assert (ours == theirs).all() and recipient.optimizer.state[ours]["step"] == 2
+    assert not recipient.reset_config({**SMALL, "seed": 1, "hidden": [8]})
+
+
+@pytest.mark.parametrize("is_own", [True, False])
+def test_episodes_carry_on_over_a_pause_but_not_over_a_copy(is_own):
+    config = {"env": lambda: Counter(5), "num_workers": 0, "rollout_length": 3, "num_envs_per_worker": 1}
+    ppo, other = PPO(config), PPO(config)
+    ppo.step(), other.step()
+    assert ppo.reset_config({**config, "env": cloudpickle.loads(cloudpickle.dumps(config["env"]))})
+    ppo.load_checkpoint((ppo if is_own else other).save_checkpoint(""))
+    assert ppo.step()["episode_reward_mean"] == (5 if is_own else None)
+
+
+@pytest.mark.ray
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("A3C", {"num_workers": 1, "grads_per_step": 2}),
+        ("ApexDQN", {"num_workers": 1, "num_replay_shards": 2, "timesteps_per_iteration": 1000, "learning_starts": 1}),
+    ],
+)
+def test_pbt_changes_reach_workers_that_stay_alive(run_ray, name, config):
+    class Watched(getattr(tuner.rl, name)):
+        def step(self):
+            seen = self.workers.foreach(lambda worker: (worker.settings.gamma, id(worker)))[-1]
+            if name == "ApexDQN" and self.iteration:  # it has just taken over from the other trial
+                assert self._shards.foreach(len) == [0, 0] or self._last == self.trial_id
+            self._last = self.trial_id
+            return {**super().step(), "score": self.config["gamma"], "gamma": seen[0], "worker": seen[1]}
+
+    scheduler = {"type": "pbt", "perturbation_interval": 1, "hyperparam_mutations": {"gamma": tuner.uniform(0.1, 0.9)}}
+    settings = {"metric": "score", "mode": "max", "num_samples": 2, "stop": {"training_iteration": 3}, "seed": 0}
+    analysis = run_ray(Watched, config={**CARTPOLE, **config}, scheduler=scheduler, **settings)
+    history = analysis.history()
+    assert len(history) == 6 and (history["gamma"] == history["config/gamma"]).all() and history["gamma"].nunique() > 2
+    assert history["worker"].nunique() <= 2
+    assert all(rows["timesteps_total"].is_monotonic_increasing for rows in analysis.trial_dataframes.values())
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "message"),
+    [
+        ("PPO", {}, "needs an env"),
+        ("PPO", {"env": "CartPol-v1"}, "config.env: cannot make 'CartPol-v1'.*CartPole"),
+        ("PPO", {**CARTPOLE, "gama": 0.9}, "config.gama: is not a setting.*Did you mean 'gamma'"),
+        ("PPO", {**CARTPOLE, "n_step": 3}, "config.n_step: is not a setting"),
+        ("A3C", {**CARTPOLE, "gamma": 2}, "config.gamma: must be a number from 0 to 1"),
+        (
+            "A3C",
+            {"env": Counter, "env_config": {"actions": gym.spaces.MultiBinary(2)}},
+            "actions, MultiBinary.2., are not",
+        ),
+        ("ApexDQN", {"env": "Pendulum-v1"}, "needs Discrete actions.*Use PPO"),
+    ],
+)
+def test_a_bad_config_is_refused_before_anything_starts(tmp_path, name, config, message):
+    with pytest.raises(InputError, match=message):
+        tuner.run(name, config=config, storage_path=tmp_path)
+    assert not list(tmp_path.iterdir())
