@@ -58,7 +58,7 @@ class Experiment:
         self.constraint = self._setting("constraint", lambda value: _load_function(value, ("config",)))
         self.trial_name_creator = self._setting("trial_name_creator", lambda value: _load_function(value, ("trial",)))
         self.callbacks: list[Callback] = self._setting("callbacks", checks.list_of(_load_callback)) or []
-        self.points = [*(settings.points_to_evaluate or ()), *(self.searcher.points_to_evaluate or ())]
+        self.points = [*(settings.points_to_evaluate or ()), *checks.within("search_alg", _points_of, self.searcher)]
         seeds = (settings.seed, self.searcher.seed, secrets.randbelow(2**31))
         self.seed = next(seed for seed in seeds if seed is not None)
         self.scheduler.objective, self.scheduler.budget = self.objective, self.max_trials
@@ -193,6 +193,11 @@ def _load_trainable(value: Any) -> Bound:
     trainable = bound(code.load(value) if isinstance(value, str) else value)
     check_trainable(trainable)
     return trainable
+
+
+def _points_of(searcher: Searcher) -> list[dict[str, Any]]:
+    given = searcher.points_to_evaluate
+    return [] if given is None else checks.within("points_to_evaluate", checks.list_of(checks.mapping), given)
 
 
 def _load_callback(spec: Any) -> Callback:

@@ -147,8 +147,8 @@ class ApexDQN(Algorithm[ApexSettings]):
         if self.num_updates % self.settings.target_update_interval == 0:
             self._target.load_state_dict(self.network.state_dict())
         errors = self.network.errors(batch, self._target)
-        losses = torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
-        self._descend((losses * batch["weights"] / batch["weights"].max()).mean())
+        # Not Huber's loss, which would treat the rare ends of episodes as outliers.
+        self._descend((errors.square() / 2 * batch["weights"] / batch["weights"].max()).mean())
         self.num_updates += 1
         if self.num_updates % self.settings.weight_sync_interval == 0:
             self.workers._publish()

@@ -11,6 +11,7 @@ import msgspec
 
 from tuner.errors import InputError, StorageError
 from tuner.model.objective import Objective
+from tuner.space.tree import restore
 from tuner.space.values import Objects, from_json
 from tuner.storage.disk import replace_atomically
 from tuner.storage.journal import JOURNAL_FILE
@@ -96,6 +97,7 @@ def read_record(folder: str) -> Record:
         if len(record.metric) != len(record.mode) or record.repeats < 1 or set(record.mode) - {"min", "max"}:
             raise ValueError("its metric, mode and repeats do not fit together")
         record.stored_constants()
+        restore(record.space, [])
         return record
     except (OSError, msgspec.ValidationError, ValueError, TypeError, KeyError, RecursionError) as error:
         line = f":{error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
