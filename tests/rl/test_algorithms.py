@@ -94,7 +94,7 @@ def test_pbt_changes_reach_workers_that_stay_alive(run_ray, name, config):
     analysis = run_ray(Watched, config={**CARTPOLE, **config}, scheduler=scheduler, **settings)
     history = analysis.history()
     assert len(history) == 6 and (history["gamma"] == history["config/gamma"]).all() and history["gamma"].nunique() > 2
-    assert history["worker"].nunique() <= 2
+    assert history["worker"].nunique() <= 3  # one for each start, and one more once a trial has ended
     assert all(rows["timesteps_total"].is_monotonic_increasing for rows in analysis.trial_dataframes.values())
 
 
