@@ -32,12 +32,11 @@ class PPO(Algorithm[PPOSettings]):
 
     def _train_once(self) -> dict[str, Any]:
         settings, has_remotes = self.settings, self.settings.num_workers > 0
-        parts = self.workers.foreach(lambda worker: worker.sample() if worker.index or not has_remotes else {})
+        parts: list[Any] = self.workers.foreach(lambda each: each.sample() if each.index or not has_remotes else {})
         rows = {name: np.concatenate([part[name] for part in parts if part]) for name in parts[-1]}
         batch, count = tensors(rows), len(rows["obs"])
-        batch["advantage"] = (batch["advantage"] - batch["advantage"].mean()) / (
-            batch["advantage"].std(correction=0) + 1e-8
-        )
+        advantage = batch["advantage"]
+        batch["advantage"] = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
         self.network.return_scale.update(rows["target"])
 
         for _ in range(settings.num_epochs):
