@@ -1,4 +1,5 @@
 PYTHON ?= python3
+JOBS ?= 2
 BIN := .venv/bin
 CORE := .venv/.core
 INSTALLED := .venv/.installed
@@ -28,7 +29,7 @@ browser:
 	  || echo "Chromium could not be installed, so the tests of the report will fail."
 
 test: $(INSTALLED) browser
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
 # Horovod builds only against an old TensorFlow, and takes about five minutes to.
 BACKENDS := .venv-backends

@@ -9,7 +9,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import estimator_checks_generator
 
 import tuner
 
@@ -21,14 +21,17 @@ def tree_search(space=DEPTHS, **options):
     return tuner.TunerSearchCV(DecisionTreeClassifier(random_state=0), space, random_state=0, **options)
 
 
-@parametrize_with_checks(
-    [
-        tuner.TunerSearchCV(estimator, space, n_iter=2, cv=2, error_score="raise", random_state=0)
-        for estimator, space in ((LogisticRegression(), {"C": [0.1, 1.0]}), (Ridge(), {"alpha": [0.1, 1.0]}))
-    ],
-    # scikit-learn excuses its own searches from this one too.
-    expected_failed_checks=lambda search: {"check_supervised_y_2d": "no warning"} if is_regressor(search) else {},
-)
+def applicable_checks():
+    for estimator, space in ((LogisticRegression(), {"C": [0.1, 1.0]}), (Ridge(), {"alpha": [0.1, 1.0]})):
+        search = tuner.TunerSearchCV(estimator, space, n_iter=2, cv=2, error_score="raise", random_state=0)
+        for instance, check in estimator_checks_generator(search):
+            name = check.func.__name__
+            is_excused = name == "check_supervised_y_2d" and is_regressor(search)  # as scikit-learn's searches are
+            if "array_api" not in name and not is_excused:  # those are for GPUs and other array libraries
+                yield pytest.param(instance, check, id=f"{type(estimator).__name__}-{name}")
+
+
+@pytest.mark.parametrize(("estimator", "check"), list(applicable_checks()))
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 

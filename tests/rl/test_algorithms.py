@@ -91,7 +91,7 @@ def test_pbt_changes_reach_workers_that_stay_alive(run_ray, name, config):
 
     scheduler = {"type": "pbt", "perturbation_interval": 1, "hyperparam_mutations": {"gamma": tuner.uniform(0.1, 0.9)}}
     settings = {"metric": "score", "mode": "max", "num_samples": 2, "stop": {"training_iteration": 3}, "seed": 0}
-    analysis = run_ray(Watched, config={**CARTPOLE, **config}, scheduler=scheduler, **settings)
+    analysis = run_ray(Watched, config={**CARTPOLE, **config}, scheduler=scheduler, max_concurrent_trials=1, **settings)
     history = analysis.history()
     assert len(history) == 6 and (history["gamma"] == history["config/gamma"]).all() and history["gamma"].nunique() > 2
     assert history["worker"].nunique() <= 3  # one for each start, and one more once a trial has ended

@@ -23,6 +23,7 @@ from tuner.execution import session
 from tuner.execution.ray.payload import Pickled, pickled
 from tuner.execution.ray.processes import MARKER_VARIABLE, guard_actor, restore_sigterm
 from tuner.execution.ray.sources import Sources
+from tuner.execution.ray.spool import reopen_streams
 from tuner.execution.ray.variables import inherited_variables, variables_for
 
 DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError, ray.exceptions.ObjectLostError)
@@ -113,6 +114,7 @@ def _settle(kit: Kit) -> None:
             stream.flush()
             os.dup2(output, standard)
         os.close(output)
+        reopen_streams()
 
 
 @functools.cache

@@ -97,7 +97,7 @@ def read_record(folder: str) -> Record:
         if len(record.metric) != len(record.mode) or record.repeats < 1 or set(record.mode) - {"min", "max"}:
             raise ValueError("its metric, mode and repeats do not fit together")
         record.stored_constants()
-        restore(record.space, [])
+        _check_space(record)
         return record
     except (OSError, msgspec.ValidationError, ValueError, TypeError, KeyError, RecursionError) as error:
         line = f":{error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
@@ -107,6 +107,13 @@ def read_record(folder: str) -> Record:
             f"{JOURNAL_FILE}. Restore the file from a backup, or run the same experiment with the same seed "
             "under another name and copy its experiment.json here."
         ) from None
+
+
+def _check_space(record: Record) -> None:
+    try:
+        restore(record.space, [])
+    except (ValueError, TypeError, KeyError) as error:
+        raise ValueError(f"its space is damaged: {error}") from None
 
 
 def _where_to_look(folder: str) -> str:

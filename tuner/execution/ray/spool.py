@@ -11,6 +11,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import TextIO
 
 from tuner.execution.ray.processes import spool_path
 from tuner.execution.ray.wire import Output
@@ -18,6 +19,15 @@ from tuner.execution.ray.wire import Output
 _CHUNK = 2**18
 _C_STDOUT = "__stdoutp" if sys.platform == "darwin" else "stdout"
 _UNBUFFERED = 2
+
+
+def reopen_streams() -> tuple[TextIO, TextIO]:
+    """Each line is then one write, so the lines of processes that share a file do not run into each other."""
+    sys.stdout, sys.stderr = (
+        open(standard, "w", buffering=1, encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
+        for standard in (1, 2)
+    )
+    return sys.stdout, sys.stderr
 
 
 class Spool:
@@ -29,25 +39,19 @@ class Spool:
         self.flush()
         for standard in (1, 2):
             os.dup2(self.descriptor, standard)
-        self._open_streams()
+        self._streams = reopen_streams()
         # C's stdout holds back what it writes to a file, and a crash or Ray's abrupt exit would lose that.
         with suppress(ValueError):
             libc = ctypes.CDLL(None)
             libc.setvbuf(ctypes.c_void_p.in_dll(libc, _C_STDOUT), None, _UNBUFFERED, 0)
         faulthandler.enable(2, all_threads=False)
 
-    def _open_streams(self) -> None:
-        self._streams = sys.stdout, sys.stderr = tuple(  # type: ignore[assignment]
-            open(standard, "w", buffering=1, encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
-            for standard in (1, 2)
-        )
-
     def flush(self) -> None:
         for stream in self._streams:
             try:
                 stream.flush()
             except ValueError:  # a trial has closed or detached it, and the next one needs it
-                self._open_streams()
+                self._streams = reopen_streams()
             except OSError:
                 pass
 
