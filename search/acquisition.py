@@ -31,6 +31,13 @@ def log_expected_improvement(gain: Array, sd: Array) -> Array:
     return np.log(sd) + np.where(z > 5, np.log(np.maximum(z, 5)), near)
 
 
+def log_worth_beside_noise(sd: Array, noise_sd: float) -> Array:
+    """A trial teaches little where the model is already surer than one noisy score. This is the discount of
+    augmented expected improvement, 1 - noise / total, in a form that does not cancel."""
+    total = np.hypot(sd, noise_sd)
+    return 2 * np.log(sd) - np.log(total * (total + noise_sd))
+
+
 def maximise(promise: Callable[[Array], Array], searcher: ModelBasedSearcher, leaders: Array, rng: Generator) -> Array:
     """Random points and moves around the best trials, then moves around the best of those."""
     cube = searcher.cube

@@ -35,6 +35,10 @@ class GaussianProcess:
         self._bounds = np.log([*[(0.01, 100.0)] * size, (1e-3, 1e3), (1e-6, 1e3), (_JITTER, 2.0)])
         self.parameters = self._prior_mean
 
+    @property
+    def noise_sd(self) -> float:
+        return math.exp(self.parameters[-1] / 2)
+
     def fit(self, x: Array, y: Array, start: Sequence[float] | None = None) -> None:
         """Find the most probable parameters, from `start` if an earlier fit has left one."""
         numeric, categories = self._split(x)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tuner.search.acquisition import log_expected_improvement, maximise
+from tuner.search.acquisition import log_expected_improvement, log_worth_beside_noise, maximise
 from tuner.search.cube import Array
 from tuner.search.model_based import ModelBasedSearcher
 from tuner.search.observations import Data
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 MAX_TRAINING_SIZE = 200
 _MAX_PENDING = 100
 _LEADERS = 5
-_MAX_GOOD_SHARE = 0.8
 
 
 class GPSearch(ModelBasedSearcher):
@@ -41,7 +40,7 @@ def gp_candidates(searcher: ModelBasedSearcher, data: Data, rng: Generator) -> t
 
     # Spreading the good scores out spreads their noise out too, so the noisier they are, the gentler the warp.
     noise = math.exp(start[-1] / 2) if start and not curves else 0
-    seen, share = curves or data, min(GOOD_SHARE + 1.5 * noise, _MAX_GOOD_SHARE)
+    seen, share = curves or data, min(GOOD_SHARE + 4 * noise, 1)
     x, y = training_set(seen.x, single_target(seen.scores, rng, share), MAX_TRAINING_SIZE, rng)
     model = GaussianProcess(np.append(cube.ordered, True) if curves else cube.ordered)
     model.fit(x, y, start)
@@ -56,7 +55,7 @@ def gp_candidates(searcher: ModelBasedSearcher, data: Data, rng: Generator) -> t
 
     def promise(coordinates: Array) -> Array:
         mean, sd = model.predict(at_full_length(coordinates))
-        return log_expected_improvement(incumbent - mean, sd)
+        return log_expected_improvement(incumbent - mean, sd) + log_worth_beside_noise(sd, model.noise_sd)
 
     # A trial has several points on its curve.
     order = (
