@@ -17,6 +17,7 @@ from tuner.model.events import (
     TrialReported,
     TrialRewound,
     TrialStarted,
+    trial_id_of,
 )
 from tuner.model.objective import WORST
 from tuner.model.plugin import at_least, flag
@@ -211,7 +212,7 @@ class PopulationScheduler(TimedScheduler):
         show, name = self.objective.show, self.objective.metrics[0]
         reason = (
             f"{name} {show(score)} in round {round_} was among the worst of {len(scores)}, "
-            f"so it copied trial {donor}, with {show(scores[donor])}"
+            f"so it copied {trial_id_of(donor)}, with {show(scores[donor])}"
         )
         return Decision(Action.EXPLOIT, reason, donor, self._new_config(trial, self.members[donor], round_, rng))
 

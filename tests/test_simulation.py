@@ -77,7 +77,7 @@ def test_the_command_says_when_a_slow_starter_would_have_been_lost(run_inline):
 
 def test_the_command_says_where_a_curve_is_too_short_to_know(run_inline):
     folder = recorded(run_inline, [[5, 4, 3, 2], [9, 8, 7, 0]], scheduler={"type": "asha", "max_t": 4})
-    assert "1 of the curves are too short to know (t00001)" in cli(folder, "--scheduler", "median").stdout
+    assert "1 of the curves is too short to know (t00001)" in cli(folder, "--scheduler", "median").stdout
 
 
 def test_max_t_follows_the_recorded_curves(run_inline):

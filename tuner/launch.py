@@ -13,7 +13,8 @@ from contextlib import ExitStack, closing
 from typing import Any, NamedTuple, ParamSpec
 
 from tuner.analysis import Analysis, summary
-from tuner.analysis.text import printable
+from tuner.analysis.text import counted, printable
+from tuner.engine.doubts import doubts_about
 from tuner.engine.experiment import Experiment
 from tuner.engine.opening import Opening
 from tuner.engine.recording import NeedsScriptError, recorded_settings
@@ -110,7 +111,7 @@ def launch(keywords: Mapping[str, Any], launch_dir: str) -> Outcome:
             opening.begin()
             if settings.verbose:
                 print(printable(_greeting(opening)), file=sys.stderr, flush=True)
-            halted = _drive(study, make_executor, interrupts)
+            halted = _drive(opening, make_executor, interrupts)
         except (Exception, StartAbandoned) as error:
             if interrupts.signal is None or isinstance(error, StorageError):
                 opening.discard_if_unused()
@@ -122,13 +123,17 @@ def launch(keywords: Mapping[str, Any], launch_dir: str) -> Outcome:
     return Outcome(analysis, settings, halted, interrupts.signal, _resume_hint(opening))
 
 
-def rehearse(keywords: Mapping[str, Any], count: int) -> tuple[int | None, list[dict[str, Any]]]:
-    """Check an experiment without writing or starting anything. Gives its size and its first configs."""
+def rehearse(keywords: Mapping[str, Any], count: int) -> tuple[int | None, list[dict[str, Any]], list[str]]:
+    """Check an experiment without writing or starting anything. Gives its size, its first configs and any doubts."""
     study = StudyCore(Experiment(Settings(**given_settings(keywords))), os.devnull)
     study.journal = MemoryJournal(study.experiment.objects)
     _checked_executor(study, os.getcwd())
     trials = [study.start_next() for _ in range(count)]
-    return study.experiment.max_trials, [trial.config for trial in trials if trial]
+    return (
+        study.experiment.max_trials,
+        [trial.config for trial in trials if trial],
+        list(doubts_about(study.experiment)),
+    )
 
 
 def check(keywords: Mapping[str, Any], launch_dir: str) -> None:
@@ -190,7 +195,8 @@ def _checked_executor(study: StudyCore, launch_dir: str) -> Callable[[], Executo
     return lambda: executor.RayExecutor(packed, code, experiment.objects, plan, settings.address)
 
 
-def _drive(study: StudyCore, make_executor: Callable[[], Executor], interrupts: Interrupts) -> str | None:
+def _drive(opening: Opening, make_executor: Callable[[], Executor], interrupts: Interrupts) -> str | None:
+    study = opening.study
     with interrupts.starting():
         executor = make_executor()
     with closing(executor), _display_for(study, executor) as display:
@@ -199,6 +205,8 @@ def _drive(study: StudyCore, make_executor: Callable[[], Executor], interrupts: 
         runner = TrialRunner(study, executor, witness, interrupts)
         try:
             study.record(RunStarted(time=executor.now()))  # the clock starts now that Ray is up
+            for doubt in opening.doubts():
+                study.notice(doubt)
             study.requeue(list(study.orphans.values()))
             runner.run()
             if study.finished:
@@ -225,7 +233,7 @@ def _display_for(study: StudyCore, executor: Executor) -> PlainDisplay:
 
 def _greeting(opening: Opening) -> str:
     study, total = opening.study, opening.record.max_trials
-    trials = "trials without a set number" if total is None else f"{total} trial{'s' * (total != 1)}"
+    trials = "trials without a set number" if total is None else counted(max(total, len(study.state.trials)), "trial")
     if opening.is_resume:
         return f"Resuming {opening.folder}: {study.state.count(Status.TERMINATED, Status.ERROR)} done of {trials}"
     return f"Starting {trials} in {opening.folder}"

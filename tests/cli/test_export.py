@@ -44,3 +44,9 @@ def test_a_bad_output_is_refused_and_harms_nothing(cli, folder, command, output,
     result = cli(command, folder, "-o", output)
     assert result.exit_code == 2 and message in result.stderr
     assert len(tuner.load(folder).trials) == len(TEXTS)
+
+
+@pytest.mark.parametrize("name", ["rows.parquet", "rows.json"])
+def test_a_name_that_promises_another_format_needs_the_flag(cli, folder, tmp_path, name):
+    assert "give --format" in cli("export", folder, "-o", name).stderr and not (tmp_path / name).exists()
+    assert cli("export", folder, "-o", name, "--format", "jsonl").exit_code == 0

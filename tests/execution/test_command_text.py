@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tuner.errors import InputError
-from tuner.execution.command.arguments import filled
+from tuner.execution.command.arguments import check_placeholders, filled
 from tuner.execution.command.command import split
 from tuner.execution.command.output import MAX_LINE, Lines, result_in
 
@@ -22,11 +22,28 @@ from tuner.execution.command.output import MAX_LINE, Lines, result_in
         ("""p '{"a": {"b": {n}}}' '${n}' '{ print $1 }'""", ["p", '{"a": {"b": 3}}', "${n}", "{ print $1 }"]),
         ("p {{n}} {{{n}}} '|' \\\n {n:03d}", ["p", "{n}", "{3}", "|", "003"]),
         ("p {n:+.2f} {on:s} '{n: 1}'", ["p", "+3.00", "x y", "{n: 1}"]),
+        ("p --a {yes:flag} --b {no:flag} --c {off:flag} --d {list:each} z", ["p", "--a", "--d", "1", "a b", "z"]),
         (["p", {"n": None}, 5, True], ["p", "3", "5", "true"]),
     ],
 )
 def test_arguments(command, expected):
-    assert filled(split(command), {"on": "x y", "n": 3, "o": {"name": "sgd"}}) == expected
+    config = {"on": "x y", "n": 3, "o": {"name": "sgd"}, "yes": True, "no": False, "list": [1, "a b"]}
+    assert filled(split(command), config) == expected
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("p --a={x:flag}", "an argument of its own"),
+        ("p {x:flag}", "must follow the flag"),
+        ("p --a {x:flag}", "needs true or false, got 'no'"),
+        ("p {x:each}", "needs a list"),
+    ],
+)
+def test_a_misused_flag_or_list_is_an_error(command, message):
+    with pytest.raises(InputError, match=message):
+        check_placeholders(split(command), {"x": "no"})
+        filled(split(command), {"x": "no"})
 
 
 def test_an_ambiguous_name_is_an_error():

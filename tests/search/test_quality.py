@@ -147,3 +147,12 @@ def test_several_objectives_give_a_better_front_than_random_search(searcher):
         return 2.967 - np.mean([hypervolume(run) for run in runs])
 
     assert mean_gap(searcher, 3) < 0.75 * mean_gap("random", 10)
+
+
+@pytest.mark.parametrize("searcher", ["gp", "auto"])
+def test_a_best_value_at_a_bound_is_that_bound_exactly(searcher):
+    space = {"up": tuner.loguniform(1e-4, 0.2), "down": tuner.loguniform(1e-6, 1)}
+    study = tuner.Study(space, metric="gain", mode="max", search_alg=searcher, num_samples=15, seed=0)
+    while trial := study.ask():
+        study.tell(trial, math.log(trial.config["up"] / trial.config["down"]))
+    assert study.analysis().best_config == {"up": 0.2, "down": 1e-6}

@@ -139,7 +139,7 @@ class Analysis(Plots):
     ) -> Checkpoint | None:
         """The checkpoint of that trial, or of the best one, whose own result is best."""
         objective = self._objective_for(metric, mode)
-        trial = self.get_best_trial(metric, mode) if trial is None else self._own(trial)
+        trial = self.get_best_trial(*objective.metrics, *objective.modes) if trial is None else self._own(trial)
         if trial is None:
             return None
         scored = [
@@ -259,7 +259,13 @@ class Analysis(Plots):
             raise InputError(
                 "This experiment has no metric to rank by. Give one, as in best(metric='loss', mode='min')."
             )
-        mode = mode or own.get(metric) or (self._record.mode[0] if len(own) == 1 else None)
+        mode = mode or own.get(metric)
+        if not mode and len(own) == 1:  # as in Ray Tune
+            [(own_metric, mode)] = own.items()
+            best = "lowest" if mode == "min" else "highest"
+            logging.getLogger("tuner").warning(
+                f"{metric!r} takes the mode of {own_metric!r}, so its {best} value wins. Give a mode to choose."
+            )
         if str(mode).lower() not in ("min", "max"):
             raise InputError(f'must be "min" or "max" for {metric!r}, got {mode!r}.', ("mode",))
         return Objective((metric,), (str(mode).lower(),))

@@ -57,4 +57,12 @@ def detail_lines(best: Best) -> list[str]:
     values = flatten(best.config, objects=best.trial._home.objects)
     lines = ["Best config:"] if values else []
     lines += [f"  {name}: {value if isinstance(value, float) else show_value(value)}" for name, value in values.items()]
-    return [*lines, f"Best checkpoint: {best.checkpoint.path}"] if best.checkpoint else lines
+    if best.checkpoint:
+        lines.append(f"Best checkpoint: {best.checkpoint.path}")
+        iteration = best.metrics["training_iteration"]
+        if (point := best.trial._point_before(iteration)) and point.iteration < iteration:
+            lines.append(
+                f"  It is from iteration {point.iteration}, not {iteration}. To keep the last state, "
+                "set checkpoint_at_end for a class, or pass a checkpoint with every report."
+            )
+    return lines

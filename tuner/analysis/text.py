@@ -36,6 +36,10 @@ def printable(text: str) -> str:
     return _CONTROL.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", text))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 59.5:
         return f"{seconds:.1f}s" if seconds < 9.95 else f"{seconds:.0f}s"

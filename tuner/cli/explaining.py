@@ -44,14 +44,19 @@ def _story(analysis: Analysis, trial: Trial) -> Iterator[str]:
     yield f"Config: {text.pairs(trial.config, 10_000)}"
     if trial._last:
         yield f"Last result: {text.pairs(trial._last.metrics, 10_000)}"
-        yield f"Trained for {trial.iteration} iterations, in {text.duration(trial._last.total_s)}"
+        yield f"Trained for {text.counted(trial.iteration, 'iteration')}, in {text.duration(trial._last.total_s)}"
     if trial.checkpoint:
         yield f"Checkpoint: {trial.checkpoint.path}"
     iteration = 0
     for event in analysis._snapshot.events(analysis._state.home.objects):
         if isinstance(event, TrialEvent) and event.trial == trial.number:
             if isinstance(event, TrialRewound):
-                yield f"  went back from iteration {iteration} to {event.iteration}: {event.why}"
+                how = (
+                    f"went back from iteration {iteration} to"
+                    if iteration > event.iteration
+                    else "restarted at iteration"
+                )
+                yield f"  {how} {event.iteration}: {event.why}"
             iteration = getattr(event, "iteration", iteration)
             if isinstance(event, TrialReported | TrialExploited) and event.decision:
                 yield from _turn(event.decision, iteration)

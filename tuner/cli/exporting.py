@@ -20,14 +20,18 @@ from tuner.storage.folder import RECORD_FILE
 from tuner.storage.journal import JOURNAL_FILE
 from tuner.storage.lock import LOCK_FILE
 
+_FORMATS = {"": "csv", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
 def export(directory: str, form: str | None, history: bool, output: str | None) -> None:
+    suffix = os.path.splitext(output or "")[1].lower()
+    if form is None and suffix not in _FORMATS:
+        raise InputError(f"Cannot tell the format of {output}. End its name in .csv or .jsonl, or give --format.")
     analysis = load(directory)
     rows = (tables.result_rows if history else tables.trial_rows)(analysis._rows, analysis._state.trials)
     with _opened(output) as file:
-        if form == "jsonl" or (form is None and (output or "").endswith((".jsonl", ".ndjson", ".json"))):
+        if (form or _FORMATS[suffix]) == "jsonl":
             file.writelines(json.dumps(to_json(row)) + "\n" for row in rows)
         else:
             _write_csv(file, rows, tables.columns_of(rows, tables.RESULT_COLUMNS if history else tables.TRIAL_COLUMNS))

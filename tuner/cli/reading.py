@@ -46,7 +46,7 @@ def show_status(directory: str, as_json: bool) -> None:
     notes = {"running": f" ({analysis._writer})", "interrupted": f"; go on with `{way_on}`"}
     how = phase + notes.get(phase, "")
     say(f"Experiment: {analysis.experiment_path}", f"State: {how}")
-    say(f"Trials{f' (of {total})' if total else ''}: {summary.tally(analysis)}")
+    say(f"Trials{f' (of {max(total, len(analysis.trials))})' if total else ''}: {summary.tally(analysis)}")
     running = (trial for trial in state.by_status[Status.RUNNING].values() if trial not in leaders)
     if shown := [*leaders, *itertools.islice(running, _LEADERS)] or analysis.trials[:_LEADERS]:
         from rich.console import Console

@@ -59,8 +59,10 @@ def _chosen(experiments: list[WrittenExperiment], name: str | None) -> list[Writ
 
 
 def _show_rehearsal(title: str, settings: dict[str, Any]) -> None:
-    total, configs = rehearse(settings, _SAMPLES_SHOWN)
-    trials = "trials without a set number" if total is None else f"{total} trial{'s' * (total != 1)}"
+    total, configs, doubts = rehearse(settings, _SAMPLES_SHOWN)
+    for doubt in doubts:
+        click.echo(text.printable(f"Warning: {doubt}"), err=True)
+    trials = "trials without a set number" if total is None else text.counted(total, "trial")
     click.echo(text.printable(f"{title} is valid: {trials}. Sample configs:"))
     for config in configs:
         click.echo(text.printable(f"  {text.pairs(config, 1000)}"))
@@ -90,7 +92,8 @@ def resume_folder(directory: str, overrides: Sequence[str], flags: Mapping[str, 
 def _recorded_parts(record: Record, overrides: Sequence[str]) -> dict[str, Any]:
     """The settings of which an override changes only a part, as in `stop.accuracy=0.9`."""
     names = {key.partition(".")[0] for override in overrides if "." in (key := override.partition("=")[0].strip())}
-    parts = {name: restore(record.settings[name], []) for name in names if record.settings.get(name) is not None}
+    stored = {**record.settings, "config": record.space}
+    parts = {name: restore(stored[name], []) for name in names if stored.get(name) is not None}
     if isinstance(bundles := parts.get("resources_per_trial"), list) and len(bundles) == 1:
         parts["resources_per_trial"] = bundles[0]
     return parts

@@ -59,7 +59,8 @@ def _verdict(outcome: WhatIf, metrics: tuple[str, ...]) -> list[str]:
     if short := outcome.too_short:
         listed = ", ".join(map(str, short[:_MAX_LISTED])) + ", ..." * (len(short) > _MAX_LISTED)
         lines.append(
-            f"{len(short)} of the curves are too short to know ({listed}): it would have trained those trials for "
+            f"{len(short)} of the curves {'is' if len(short) == 1 else 'are'} too short to know ({listed}): "
+            "it would have trained those trials for "
             "longer than they were recorded. So it might have saved less, and found another winner."
         )
     return lines

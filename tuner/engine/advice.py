@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 
 from tuner.engine.study import StudyCore
+from tuner.execution.command.command import Command
 from tuner.model.events import Event, TrialEnded, TrialReported
 from tuner.model.trial import Trial
 from tuner.space.keys import flatten
@@ -39,9 +40,13 @@ def _on_progress(study: StudyCore, result: TrialReported) -> None:
 def _on_end(study: StudyCore, trial: Trial) -> None:
     state, scheduler = study.state, study.experiment.scheduler
     if state.objective and not state.has_scores:
+        reported = ", ".join(flatten(trial._last.metrics)) if trial._last else "nothing"
+        trainable = study.experiment.trainable
+        is_command = trainable and isinstance(trainable.target, Command)
+        hint = " A result is a printed line that is a JSON object, or matches metric_patterns." if is_command else ""
         study.notice(
-            f"Trial {trial} ended without reporting {' and '.join(map(repr, state.objective.metrics))}, and so far "
-            f"no other has. It reported: {', '.join(flatten(trial._last.metrics)) if trial._last else 'nothing'}.",
+            f"Trial {trial} ended without a number for {' and '.join(map(repr, state.objective.metrics))}, and so far "
+            f"no other has one. It reported: {reported}.{hint}",
             topic="missing metric",
         )
     _check_can_pause(study, trial)

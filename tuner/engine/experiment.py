@@ -137,7 +137,7 @@ class Experiment:
     def _agreed_objective(self) -> Objective:
         metric, mode = self._agreed("metric", checks.metrics), self._agreed("mode", checks.modes)
         if metric and not mode:
-            raise InputError(f'{metric!r} needs a mode. Add mode="min" or mode="max".', ("metric",))
+            raise InputError(f'{metric!r} needs a mode. Set mode to "min" or "max".', ("metric",))
         # A mode alone is for a trainable that returns a bare number.
         objective = Objective.of(metric or (mode and "_metric"), mode)
         if len(objective.modes) != len(objective) or len(set(objective.metrics)) != len(objective):

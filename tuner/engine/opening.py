@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from tuner.engine.changes import allowed_changes
+from tuner.engine.doubts import doubts_about, doubts_about_resume
 from tuner.engine.experiment import Experiment
 from tuner.engine.recording import record_of, recorded_settings
 from tuner.engine.settings import Settings
@@ -81,6 +82,12 @@ class Opening:
         if study.stop_rules.stopper is not None:
             study.stop_rules.stopper._on_run()
         study.stop_rules.prime(self._results_that_stand)
+
+    def doubts(self) -> Iterator[str]:
+        study = self.study
+        if self.is_resume:
+            return doubts_about_resume(study.experiment, study.state, self._changes)
+        return doubts_about(study.experiment)
 
     def close(self) -> None:
         self._held.close()

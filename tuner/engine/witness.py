@@ -6,6 +6,7 @@ import os
 from contextlib import suppress
 from typing import Protocol
 
+from tuner.analysis.text import counted
 from tuner.engine.advice import give_advice
 from tuner.engine.callbacks import Callbacks
 from tuner.engine.study import StudyCore
@@ -61,7 +62,9 @@ class Witness:
 
     def on_halt(self, why: str, running: int) -> None:
         if why == "interrupted":
-            self._display.say(f"Interrupted: stopping {running} running trials. Press Ctrl-C again to leave at once.")
+            self._display.say(
+                f"Interrupted: stopping {counted(running, 'trial')}. Press Ctrl-C again to leave at once."
+            )
 
     def on_exit(self, job: Job, failure: Failure | None, was_running: bool) -> None:
         self._display.flush_output(job.trial)

@@ -68,6 +68,8 @@ class Continuous(Searchable):
             self.size = 1
 
     def from_unit(self, unit: float) -> float:
+        if not _TAIL < unit < 1 - _TAIL:  # a search that ends at a bound should show it without float dust
+            return self.lower if unit < 0.5 else self.upper
         value = self._start + unit * self._span
         # exp(log(x)) can land just outside a bound.
         return min(max(math.exp(value) if self.log else value, self.lower), self.upper)

@@ -117,6 +117,9 @@ def _check_space(record: Record) -> None:
 
 
 def _where_to_look(folder: str) -> str:
+    usual = os.path.join(os.path.dirname(folder), "tuner_results", os.path.basename(folder))
+    if os.path.exists(os.path.join(usual, RECORD_FILE)):
+        return f"Did you mean {usual}?"
     for parent in (folder, os.path.dirname(folder)):
         try:
             names = sorted(n for n in os.listdir(parent) if os.path.exists(os.path.join(parent, n, RECORD_FILE)))

@@ -38,7 +38,11 @@ def best_so_far(survey: Survey) -> Spec:
         scatter([each.trial.number for each in shown], values, "markers", "trial", **dots),
         scatter(steps_x, steps_y, "lines", "best so far", line={"color": style.ORANGE, "width": 2.5, "shape": "hv"}),
     ]
-    return figure(traces, xaxis=axis("trial"), yaxis=value_axis(survey.metric, values))
+    return figure(
+        traces,
+        xaxis=axis("trial", **({"dtick": 1} if steps_x[-1] < 10 else {})),
+        yaxis=value_axis(survey.metric, values),
+    )
 
 
 def slices(survey: Survey) -> Spec:

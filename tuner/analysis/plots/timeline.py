@@ -22,7 +22,7 @@ _NARROWEST = 1 / 300  # of the width
 _COLOURS = {
     "finished": style.BLUE,
     "stopped early": style.GREY,
-    "paused": "#8fb7ee",
+    "ran, then paused": "#8fb7ee",
     "interrupted": style.ORANGE,
     "failed": style.RED,
     "running": style.GREEN,
@@ -94,4 +94,4 @@ def _outcome(trial: Trial, longest: int) -> str:
     if trial.status is Status.TERMINATED:
         is_early = trial.stop_reason is StopReason.SCHEDULER and trial.iteration < longest
         return "stopped early" if is_early else "finished"
-    return "paused" if trial.status is Status.PAUSED else "interrupted"
+    return "ran, then paused" if trial.status is Status.PAUSED else "interrupted"

@@ -13,7 +13,9 @@ from tuner.space.tree import Shared, children
 from tuner.space.values import label_of
 
 # Other braces are left alone: those of JSON, of awk, and a shell's ${NAME}.
-_PLACEHOLDER = r"(?<!\$)\{(?P<name>[^\W\d][\w./\[\]-]*)(?::(?P<format>[-+]?[\d.,]*[deEfFgGs%]|[-+]?\d*\.\d+))?\}"
+_FORMAT = r"flag|each|[-+]?[\d.,]*[deEfFgGs%]|[-+]?\d*\.\d+"
+_PLACEHOLDER = rf"(?<!\$)\{{(?P<name>[^\W\d][\w./\[\]-]*)(?::(?P<format>{_FORMAT}))?\}}"
+_FLAG = re.compile(r"--?\w[\w.-]*")
 _PLAIN = re.compile(_PLACEHOLDER)
 _WITH_ESCAPES = re.compile(r"\{\{|\}\}|" + _PLACEHOLDER)
 
@@ -28,7 +30,12 @@ def names_in(argument: str) -> list[str]:
 
 def check_placeholders(arguments: Sequence[str], tree: Any) -> None:
     """Refuse a name that no config of the space can have."""
-    for argument in arguments:
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        for match in _pattern_for(argument).finditer(argument):
+            if match["format"] in ("flag", "each") and match[0] != argument:
+                raise InputError(f"{match[0]} must be an argument of its own, as in --option {match[0]}.")
+            if match["format"] == "flag" and not _FLAG.fullmatch(before):
+                raise InputError(f"{match[0]} must follow the flag that it switches, as in --option {match[0]}.")
         for name in names_in(argument):
             if not any(True for _ in _found(tree, name)):
                 raise InputError(
@@ -44,29 +51,53 @@ def filled(arguments: Sequence[str], config: dict[str, Any]) -> list[str]:
         name = match["name"]
         if not name:
             return match[0][0]
-        value, *others = _found(config, name)
-        if others:
-            raise InputError(f"{{{name}}} is ambiguous: config has it both as a flat key and as a nested one.")
+        value = _value_of(config, name)
         try:
-            text = format(value, match["format"]) if match["format"] else as_text(value)
+            return format(value, match["format"]) if match["format"] else as_text(value)
         except (TypeError, ValueError) as error:
             raise InputError(f"{match[0]} cannot show {brief(value)}: {error}.") from None
-        if "\0" in text:
-            raise InputError(f"{{{name}}} holds a NUL character, which no argument can. Read it from TUNER_CONFIG.")
-        return text
+
+    def words_for(argument: str) -> list[str] | None:
+        if not all(list(_found(config, name)) for name in names_in(argument)):
+            return None
+        whole = _PLAIN.fullmatch(argument)
+        if not whole or whole["format"] not in ("flag", "each"):
+            return [_pattern_for(argument).sub(replacement, argument)]
+        value = _value_of(config, whole["name"])
+        if whole["format"] == "flag" and isinstance(value, int | None):
+            return [] if value else None
+        if whole["format"] == "each" and isinstance(value, list | tuple):
+            return [as_text(item) for item in value]
+        needed = "true or false" if whole["format"] == "flag" else "a list"
+        raise InputError(f"{argument} needs {needed}, got {brief(value)}.")
 
     result: list[str] = []
     for before, argument in zip(["", *arguments], arguments, strict=False):
-        if all(list(_found(config, name)) for name in names_in(argument)):
-            result.append(_pattern_for(argument).sub(replacement, argument))
-        elif not argument.startswith("-") and re.fullmatch(r"--?\w[\w.-]*", before):
+        if (words := words_for(argument)) is not None:
+            if any("\0" in word for word in words):
+                raise InputError(f"{argument} holds a NUL character, which no argument can. Read it from TUNER_CONFIG.")
+            result += words
+        elif not argument.startswith("-") and _FLAG.fullmatch(before):
             result.pop()
     return result
+
+
+def left_out(arguments: Sequence[str], keys: Sequence[Any]) -> list[Any]:
+    """The keys that no argument refers to. A command that refers to none at all has another way to its config."""
+    names = [name for argument in arguments for name in names_in(argument)]
+    return [key for key in keys if names and not any(re.match(rf"{re.escape(str(key))}($|[./[])", n) for n in names)]
 
 
 def as_text(value: Any) -> str:
     """Text as it is, and anything else as JSON, which every language reads."""
     return value if isinstance(value, str) else json.dumps(value, default=label_of, skipkeys=True, ensure_ascii=False)
+
+
+def _value_of(config: dict[str, Any], name: str) -> Any:
+    value, *others = _found(config, name)
+    if others:
+        raise InputError(f"{{{name}}} is ambiguous: config has it both as a flat key and as a nested one.")
+    return value
 
 
 def _found(node: Any, name: str) -> Iterator[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -15,6 +16,7 @@ from tuner.execution.command import arguments, output
 from tuner.space.domains import is_number
 
 _SHELL_OPERATORS = {"|", "||", "&&", ";", ">", ">>", "<", "&", "2>", "2>&1"}
+_INTERPRETER = re.compile(r"python[\d.]*|bash|sh|Rscript|julia|node|ruby|perl")
 _PLAIN_OUTPUT = {"PYTHONUNBUFFERED": "1", "TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat"}
 
 
@@ -49,7 +51,10 @@ class Command:
     def _check(self, tree: Any) -> None:
         """Refuse what would fail in every trial."""
         arguments.check_placeholders(self.args, tree)
-        program = self.args[0]
+        program, script = [*self.args, "-"][:2]
+        is_script = _INTERPRETER.fullmatch(os.path.basename(program)) and re.fullmatch(r"[^-{][^{]*\.\w+", script)
+        if is_script and not os.path.exists(script):
+            raise InputError(f"there is no file {script!r} for {program} to run. Check its path.")
         if arguments.names_in(program) or shutil.which(program, path=_environment()["PATH"]):
             return
         if os.path.isfile(program):
