@@ -1,8 +1,10 @@
+import os
+
 import pytest
 
 import tuner
 from tests.distributed import ddp
-from tests.execution.support import assert_none_survive, file_of, statuses
+from tests.execution.support import assert_none_survive, file_of, hang_holding_the_gil, statuses
 from tuner.distributed import data_parallel
 
 pytestmark = pytest.mark.ray
@@ -58,3 +60,14 @@ def test_after_a_rank_is_killed_the_trial_goes_on_from_its_checkpoint(run_ddp):
 def test_the_rank_that_failed_first_is_named(run_ddp):
     [trial] = run_ddp([0.1], {"accident": "raise"}, raise_on_failed_trial=False).trials
     assert trial.stop_detail == "rank 1: ZeroDivisionError: division by zero" and "ddp.py" in trial.error
+
+
+def test_a_rank_that_deadlocks_as_it_leaves_the_group_costs_no_result(run_ray, tmp_path):
+    def train(config):
+        (tmp_path / f"pid-rank-{os.getpid()}").touch()
+        ddp.torch.distributed.destroy_process_group = hang_holding_the_gil
+        return {"loss": 1}
+
+    [trial] = run_ray(data_parallel(train, 2)).trials
+    assert (trial.status, trial.last_result["loss"]) == ("TERMINATED", 1)
+    assert_none_survive(tmp_path)

@@ -9,6 +9,7 @@ import tuner
 from tuner.cli import main, ray_form
 from tuner.engine.settings import FIELDS
 from tuner.engine.specs import NAMED
+from tuner.model.plugin import Plugin
 from tuner.space.constructors import CONSTRUCTORS
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
@@ -29,6 +30,8 @@ EXTENDED = (tuner.Callback, tuner.Stopper, tuner.Trainable, tuner.search.Searche
 def signature_of(function):
     """A word for each parameter: its position unless it has none, its name, and its default if that is plain."""
     try:
+        is_plugin = isinstance(function, type) and issubclass(function, Plugin)
+        function = function.__init__ if is_plugin else function  # Python 3.10 would show __new__
         parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
     except (TypeError, ValueError):
         return ""

@@ -27,7 +27,7 @@ _PYTHON_ONLY = ("progress_reporter",)
 
 
 def experiment_schema() -> Schema:
-    hints = typing.get_type_hints(Settings)
+    hints = typing.get_type_hints(Settings.__init__)  # on the class, Python 3.10 trips over KW_ONLY
     special = {
         "command": {"type": ["string", "array"]},
         "config": {"type": "object", "additionalProperties": _VALUE},

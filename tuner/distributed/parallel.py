@@ -113,7 +113,9 @@ class _Gang:
                 )
                 orders = Orders(backend, variables[index], own, seed, metrics, path, place.node == here, self._relay)
                 calls[rank.run.remote(orders, cargo)] = index
-            return self._supervise(calls, waits_for_all=not backend.has_chief)
+            # With a chief, the others are servers that never return.
+            leaving = [rank.leave.remote() for rank in self._ranks[: 1 if backend.has_chief else None]]
+            return self._supervise(calls, leaving, waits_for_all=not backend.has_chief)
 
     def kill(self) -> None:
         for claim in self._claims:
@@ -121,7 +123,7 @@ class _Gang:
         for actor in (*self._ranks, self._relay):
             ray.kill(actor)
 
-    def _supervise(self, calls: dict[Any, int], waits_for_all: bool) -> dict[str, Any] | None:
+    def _supervise(self, calls: dict[Any, int], leaving: list[Any], waits_for_all: bool) -> dict[str, Any] | None:
         result, decided = None, 0
         report = self._relay.next_report.remote(decided)
         try:
@@ -140,9 +142,9 @@ class _Gang:
         except Exception:
             raise  # the ranks are killed at once
         except BaseException:  # a stop or a pause
-            self._unwind(calls, report, waits_for_all)
+            self._unwind(leaving, report)
             raise
-        self._unwind(calls, report, waits_for_all)
+        self._unwind(leaving, report)
         return result
 
     def _failure(self, index: int, outcome: Outcome | None, others: dict[Any, int]) -> TunerError:
@@ -153,11 +155,10 @@ class _Gang:
             return NodeLostError(f"the node of rank {lost[0]} was lost")
         return _blame(outcomes)
 
-    def _unwind(self, calls: dict[Any, int], report: Any, waits_for_all: bool) -> None:
+    def _unwind(self, leaving: list[Any], report: Any) -> None:
         self._relay.end.remote()
-        awaited = [report, *(call for call, index in calls.items() if waits_for_all or index == 0)]
-        _, late = ray.wait(awaited, num_returns=len(awaited), timeout=_UNWINDING_S)
-        self.is_idle = not late and all(_outcome_of(call) is not None for call in awaited[1:])
+        _, late = ray.wait([report, *leaving], num_returns=len(leaving) + 1, timeout=_UNWINDING_S)
+        self.is_idle = not late and all(_outcome_of(call) is not None for call in leaving)
 
 
 def _pass_on(metrics: dict[str, Any], folder: str | None, has_restored: bool) -> None:

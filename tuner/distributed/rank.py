@@ -48,13 +48,18 @@ class Outcome(NamedTuple):
 
 class Rank:
     def __init__(self, index_worker: int) -> None:
-        pass
+        self._group = ExitStack()
 
     def place(self) -> Place:
         return place_of_this_process()
 
     def run(self, orders: Orders, cargo: Pickled) -> Outcome:
-        return _RankSession(orders).run(cargo)
+        return _RankSession(orders).run(cargo, self._group)
+
+    def leave(self) -> Outcome:
+        """A call of its own, since gloo can deadlock here, and the function's outcome must not wait on that."""
+        self._group.close()
+        return Outcome()
 
 
 class _RankSession:
@@ -67,7 +72,7 @@ class _RankSession:
         self._may_interrupt, self._is_stopped = False, False
         self._has_left = threading.Event()
 
-    def run(self, cargo: Pickled) -> Outcome:
+    def run(self, cargo: Pickled, group: ExitStack) -> Outcome:
         orders = self._orders
         try:
             with self._stack as stack:
@@ -76,7 +81,7 @@ class _RankSession:
                 orders.backend.load()
                 stack.enter_context(clean_slate(os.getcwd(), orders.seed))
                 os.environ.update(orders.variables)
-                self.context = stack.enter_context(orders.backend.joined(self.context))
+                self.context = group.enter_context(orders.backend.joined(self.context))
                 session.current = self
                 self._listen_for_the_end()
                 return Outcome(result=self._call(function, config))

@@ -63,7 +63,9 @@ def _construct(kind: type, arguments: dict[Any, Any]) -> Any:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(f"{kind.__name__} could not be made: {error}. It takes {inspect.signature(kind)}.") from error
+        parameters = inspect.signature(kind.__init__).parameters  # type: ignore[misc]
+        names = ", ".join(list(parameters)[1:]) or "no arguments"
+        raise InputError(f"{kind.__name__} could not be made: {error}. It takes {names}.") from error
     return unused(built) if isinstance(built, Plugin) else built
 
 
