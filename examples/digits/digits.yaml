@@ -2,7 +2,7 @@ trainable: train.py:train
 metric: val_accuracy
 mode: max
 num_samples: 60
-scheduler: {type: asha, max_t: 27, reduction_factor: 3}
+scheduler: {type: asha, max_t: 27, grace_period: 3, reduction_factor: 3}
 keep_checkpoints_num: 1
 config:
   epochs: 27
