@@ -13,7 +13,7 @@ from contextlib import ExitStack, closing
 from typing import Any, NamedTuple, ParamSpec
 
 from tuner.analysis import Analysis, summary
-from tuner.analysis.text import counted, printable
+from tuner.analysis.text import planned_trials, printable
 from tuner.engine.doubts import doubts_about
 from tuner.engine.experiment import Experiment
 from tuner.engine.opening import Opening
@@ -233,7 +233,7 @@ def _display_for(study: StudyCore, executor: Executor) -> PlainDisplay:
 
 def _greeting(opening: Opening) -> str:
     study, total = opening.study, opening.record.max_trials
-    trials = "trials without a set number" if total is None else counted(max(total, len(study.state.trials)), "trial")
+    trials = planned_trials(None if total is None else max(total, len(study.state.trials)))
     if opening.is_resume:
         return f"Resuming {opening.folder}: {study.state.count(Status.TERMINATED, Status.ERROR)} done of {trials}"
     return f"Starting {trials} in {opening.folder}"

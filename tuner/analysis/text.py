@@ -40,6 +40,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
+def planned_trials(total: int | None) -> str:
+    return "trials without a set number" if total is None else counted(total, "trial")
+
+
 def duration(seconds: float) -> str:
     if seconds < 59.5:
         return f"{seconds:.1f}s" if seconds < 9.95 else f"{seconds:.0f}s"

@@ -62,7 +62,7 @@ def _show_rehearsal(title: str, settings: dict[str, Any]) -> None:
     total, configs, doubts = rehearse(settings, _SAMPLES_SHOWN)
     for doubt in doubts:
         click.echo(text.printable(f"Warning: {doubt}"), err=True)
-    trials = "trials without a set number" if total is None else text.counted(total, "trial")
+    trials = text.planned_trials(total)
     click.echo(text.printable(f"{title} is valid: {trials}. Sample configs:"))
     for config in configs:
         click.echo(text.printable(f"  {text.pairs(config, 1000)}"))

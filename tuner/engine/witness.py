@@ -48,8 +48,10 @@ class Witness:
             self._display.show_output(trial, text)
 
     def on_copied(self, job: Job, source: str) -> None:
+        self._sources.pop(job, None)
+        is_shared = source in self._sources.values()
         self._sources[job] = source
-        if any(other is not job and theirs == source for other, theirs in self._sources.items()):
+        if is_shared:
             self._study.notice(
                 f"Trials that run at the same time take their checkpoints from one directory, {source}, so one may "
                 "store another's files. Write them to a tempfile.TemporaryDirectory(), or under get_trial_dir().",

@@ -65,10 +65,15 @@ class CommandTrial:
         return variables
 
     def _on_line(self, line: str) -> None:
-        metrics = result_in(line, self._patterns)
+        if not (metrics := result_in(line, self._patterns)):
+            return
         # A program may log its settings as JSON before it loads its checkpoint. That is no sign of starting over.
-        is_preamble = self._offer and all(look_up(metrics, name) is None for name in self._attempt.metrics)
-        if metrics and not (is_preamble and self._offer and not self._offer.was_used()):
+        is_preamble = (
+            self._offer
+            and all(look_up(metrics, name) is None for name in self._attempt.metrics)
+            and not self._offer.was_used()
+        )
+        if not is_preamble:
             self._report(metrics, None)
 
     def _report(self, metrics: dict[str, Any], checkpoint: str | None) -> None:
