@@ -157,14 +157,14 @@ def test_a_record_with_a_wrong_value_is_refused(folder, assert_refused, change):
 @pytest.mark.parametrize(
     ("name", "change"),
     [
-        ("its space", {"space": {"x": {"$domain": "normal", "arguments": []}}}),
-        ("its space", {"space": {"x": {"$domain": "uniform", "arguments": [1, 0]}}}),
+        (r"cannot be read \(its space", {"space": {"x": {"$domain": "normal", "arguments": []}}}),
+        (r"cannot be read \(its space", {"space": {"x": {"$domain": "uniform", "arguments": [1, 0]}}}),
         ("the setting num_samples", {"settings": {"num_samples": "two"}}),
     ],
 )
 def test_a_damaged_setting_is_named(run_inline, folder, name, change):
     edit_record(folder, **change)
-    with pytest.raises(StorageError, match=f"experiment.json: .*{name} is damaged"):
+    with pytest.raises(StorageError, match=f"experiment.json: {name} is damaged"):
         run_inline(train, resume=True)
     with pytest.raises(tuner.TunerError, match="config.x: was|is damaged"):
         run_inline(train, resume=True, config={"x": tuner.uniform(0, 1)})
