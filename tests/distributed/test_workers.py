@@ -7,8 +7,8 @@ import ray
 import tuner
 from tests.distributed.workers import TRUTH, Broken, Regression, gradient, rows_of
 from tests.execution.rays import script
-from tests.execution.support import assert_none_survive, file_of, hang, results, statuses, until
-from tuner.distributed import AsyncOptimizer, SyncOptimizer, WorkerSet, broadcast_message, check_message
+from tests.execution.support import assert_none_survive, file_of, hang, is_alive, results, statuses, until
+from tuner.distributed import AsyncOptimizer, SyncOptimizer, WorkerSet, broadcast_message, check_message, hosting
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("shared_ray")]
 GANG = [{"cpu": 0.5}] * 3
@@ -24,16 +24,23 @@ def test_weights_reach_every_worker_new_ones_and_replacements_too():
         assert workers.sync_weights() == 1
         assert ray.get(workers.remote_workers()[0].get_weights.remote())[0].tolist() == [1, 2]
         workers.add_workers(1)
-        ray.kill(workers.remote_workers()[0])
+        hosting.kill(workers.remote_workers()[:1])
         assert weights_of(workers) == [(0, [1, 2]), (1, [1, 2]), (2, [1, 2])]
         with pytest.raises(ZeroDivisionError):
             workers.foreach(lambda worker: 1 / (worker.index - 2))
         with pytest.raises(Exception, match="1 and 2"):
             workers.foreach(lambda worker: worker.index and worker.fail_oddly())
         assert workers.foreach(lambda worker: worker.index and worker.end_a_child()) == [0, -15, -15]
-        actor = workers.remote_workers()[1]
+
+
+def test_when_stop_returns_idle_and_busy_workers_have_gone():
+    with WorkerSet(Regression, local_worker=False) as workers:
+        pids = workers.foreach(lambda worker: os.getpid())
+        idle, busy = workers.remote_workers()
+        busy.tuner_apply.remote(lambda worker: hang())
+    assert not any(map(is_alive, pids))
     with pytest.raises(ray.exceptions.RayActorError):
-        ray.get(actor.get_weights.remote())
+        ray.get(idle.get_weights.remote())
     with pytest.raises(tuner.TunerError, match="has been stopped"):
         workers.sync_weights()
 
@@ -54,7 +61,7 @@ def test_sync_steps_equal_those_on_the_whole_batch_though_a_worker_dies():
         optimizer = SyncOptimizer(workers)
         for step in range(5):
             if step == 2:
-                ray.kill(workers.remote_workers()[1])
+                hosting.kill(workers.remote_workers()[1:])
             assert optimizer.step() == [1, 2]
             expected -= 0.1 * gradient(expected, everything)
         for weights in ray.get([actor.get_weights.remote() for actor in workers.remote_workers()]):
@@ -96,7 +103,7 @@ def test_async_replaces_a_worker_that_dies():
     with WorkerSet(Regression, num_workers=1) as workers:
         optimizer = AsyncOptimizer(workers, grads_per_step=3)
         optimizer.step()
-        ray.kill(workers.remote_workers()[0])
+        hosting.kill(workers.remote_workers())
         assert optimizer.step() == [1, 1, 1] and optimizer.stats()["max_staleness"] == 0
 
 

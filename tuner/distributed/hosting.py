@@ -11,10 +11,13 @@ import secrets
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+import time
+import weakref
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import psutil
 import ray
 
 from tuner.distributed.placement import Claim
@@ -27,6 +30,8 @@ from tuner.execution.ray.spool import reopen_streams
 from tuner.execution.ray.variables import inherited_variables, variables_for
 
 DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError, ray.exceptions.ObjectLostError)
+_DYING_S = 10.0  # one on a node that has just been lost gives no answer either way
+_whereabouts: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()  # of each actor, as a reference
 
 
 class Kit(NamedTuple):
@@ -55,12 +60,36 @@ def start(worker_class: type, kit: Any, claim: Claim, index: int) -> Any:
     """An actor with the methods of `worker_class`, and `tuner_apply`. The kit's cargo is the class and its keywords."""
     names = (name for name, _ in inspect.getmembers(worker_class, callable) if not name.startswith("_"))
     actor_class = _actor_class(worker_class.__name__, tuple(names))
-    return actor_class.options(**claim.options()).remote(kit, variables_for(claim.resources), index)
+    actor = actor_class.options(**claim.options()).remote(kit, variables_for(claim.resources), index)
+    _whereabouts[actor] = actor.tuner_apply.remote(_node_and_pid)
+    return actor
+
+
+def kill(actors: Sequence[Any]) -> None:
+    """Returns once none takes calls, and those on this node have exited.
+
+    `ray.kill` only asks for that, and Ray calls an actor dead while its process is still at work.
+    """
+    for actor in actors:
+        ray.kill(actor)
+    deadline = time.monotonic() + _DYING_S
+    for actor in actors:
+        with suppress(*DEATHS, ray.exceptions.GetTimeoutError):
+            while (left := deadline - time.monotonic()) > 0:
+                ray.get(actor.tuner_apply.remote(_node_and_pid), timeout=left)
+        with suppress(*DEATHS, ray.exceptions.GetTimeoutError, psutil.Error):
+            node, pid = ray.get(_whereabouts[actor], timeout=0)
+            if node == ray.get_runtime_context().get_node_id():
+                psutil.Process(pid).wait(max(deadline - time.monotonic(), 0))
 
 
 def fetch(reference: Any) -> Any:
     """A copy: arrays from `ray.get` are read-only, and pin the object store for as long as anyone keeps them."""
     return copy.deepcopy(ray.get(reference))
+
+
+def _node_and_pid(worker: Any) -> tuple[str, int]:
+    return ray.get_runtime_context().get_node_id(), os.getpid()
 
 
 @functools.cache

@@ -120,8 +120,8 @@ class _Gang:
     def kill(self) -> None:
         for claim in self._claims:
             claim.release()
-        for actor in (*self._ranks, self._relay):
-            ray.kill(actor)
+        ray.kill(self._relay)
+        hosting.kill(self._ranks)
 
     def _supervise(self, calls: dict[Any, int], leaving: list[Any], waits_for_all: bool) -> dict[str, Any] | None:
         result, decided = None, 0

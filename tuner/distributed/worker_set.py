@@ -203,8 +203,8 @@ class WorkerSet:
     def _end(self, remotes: list[Remote]) -> None:
         for remote in remotes:
             remote.claim.release()
-            if ray.is_initialized():
-                ray.kill(remote.actor)
+        if ray.is_initialized():
+            hosting.kill([remote.actor for remote in remotes])
 
     def _require_running(self) -> None:
         if self._is_stopped:
