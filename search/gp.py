@@ -11,6 +11,7 @@ from tuner.search.acquisition import log_expected_improvement, log_worth_beside_
 from tuner.search.cube import Array
 from tuner.search.model_based import ModelBasedSearcher
 from tuner.search.observations import Data
+from tuner.search.survival import Survival
 from tuner.search.targets import GOOD_SHARE, single_target, training_set
 
 if TYPE_CHECKING:
@@ -45,7 +46,8 @@ def gp_candidates(searcher: ModelBasedSearcher, data: Data, rng: Generator) -> t
     model = GaussianProcess(np.append(cube.ordered, True) if curves else cube.ordered)
     model.fit(x, y, start)
     fitted = model.predict(at_full_length(x))[0]
-    incumbent = fitted.min()
+    survival = Survival(model, data, curves) if curves else None
+    incumbent = (model.predict(at_full_length(survival.survivors))[0] if survival else fitted).min()
     if len(data.pending):
         # Believing the model about the running trials takes away the reason to go where they are.
         pending = at_full_length(data.pending[-_MAX_PENDING:])
@@ -55,7 +57,8 @@ def gp_candidates(searcher: ModelBasedSearcher, data: Data, rng: Generator) -> t
 
     def promise(coordinates: Array) -> Array:
         mean, sd = model.predict(at_full_length(coordinates))
-        return log_expected_improvement(incumbent - mean, sd) + log_worth_beside_noise(sd, model.noise_sd)
+        worth = log_expected_improvement(incumbent - mean, sd) + log_worth_beside_noise(sd, model.noise_sd)
+        return worth + survival.log_chance(coordinates) if survival else worth
 
     # A trial has several points on its curve.
     order = (

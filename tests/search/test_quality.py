@@ -108,6 +108,20 @@ def test_a_trial_stopped_early_does_not_pass_for_the_best():
     assert np.median([abs(trial.config["x"] - 0.8) for trial in study.analysis().trials[15:]]) < 0.15
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_trials_are_not_poured_into_a_region_where_all_are_stopped(seed):
+    """Among the rates that get to full length, lower is better. Far lower ones start too slowly ever to get there."""
+    space = {"lr": tuner.loguniform(1e-3, 1), "a": tuner.uniform(0, 1), "b": tuner.uniform(0, 1)}
+    scheduler = {"type": "asha", "max_t": 27, "reduction_factor": 3}
+    study = tuner.Study(space, metric="l", mode="min", scheduler=scheduler, seed=seed, num_samples=50)
+    while trial := study.ask():
+        lr, a, b = trial.config.values()
+        floor = lr + (a - 0.3) ** 2 / 4 + (b - 0.6) ** 2 / 4
+        while study.report(trial, floor + 2 * math.exp(-3 * lr * (trial.iteration + 1))) == "CONTINUE":
+            pass
+    assert np.mean([trial.config["lr"] < 0.01 for trial in study.analysis().trials[10:]]) < 1 / 3  # chance's share
+
+
 def test_sobol_covers_the_space_evenly():
     configs = [trial.config for trial in search("sobol", bowl, 16).trials]
     assert sorted(int(16 * config["x"]) for config in configs) == list(range(16))
