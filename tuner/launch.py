@@ -225,11 +225,11 @@ def _checked_executor(study: StudyCore, launch_dir: str, stack: ExitStack) -> Ca
     if settings.executor == "inline" or not has_work:
         return lambda: InlineExecutor(trainable, executor_config)
 
-    from tuner.execution.ray import cluster, executor, payload
+    from tuner.execution.ray import connection, executor, payload
 
     packed = stack.enter_context(closing(payload.PackedPayload(trainable, experiment.objects)))
     resources = experiment.resources
-    cluster.check_before_start(settings.address, resources if isinstance(resources, Resources) else None)
+    connection.check_before_start(settings.address, resources if isinstance(resources, Resources) else None)
     code = Sources.of(trainable.target)
 
     def start() -> Executor:

@@ -12,7 +12,8 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from tuner.errors import InputError
-from tuner.execution.ray.cluster import Cluster, shortfall
+from tuner.execution.ray.capacity import shortfall
+from tuner.execution.ray.connection import RayConnection
 from tuner.execution.session import get_context
 from tuner.execution.trial.failures import NodeLostError
 from tuner.model.resources import Bundle, Resources, show_resources
@@ -54,7 +55,7 @@ def ensure_ray() -> None:
     """If Ray is not running, start the embedded one, and keep it until the process ends."""
     if not ray.is_initialized():
         _embedded_ray.close()
-        _embedded_ray.callback(Cluster(None).close)
+        _embedded_ray.callback(RayConnection(None).close)
 
 
 def wait_until_placed(first_call: Any) -> None:

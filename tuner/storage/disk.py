@@ -29,6 +29,15 @@ def cannot_write(path: str, error: OSError) -> CannotWriteError:
     return CannotWriteError(f"Cannot write {path}: {error.strerror or error}. {fix}")
 
 
+def is_trouble_under(folder: str, error: OSError) -> bool:
+    """Whether that folder's disk may have caused the error. One that names only other paths is not its doing."""
+    paths = [
+        os.fsdecode(each) for each in (error.filename, error.filename2) if isinstance(each, str | bytes | os.PathLike)
+    ]
+    is_inside = (os.path.abspath(path).startswith(os.path.join(folder, "")) for path in paths)
+    return error.errno in DISK_TROUBLE and (not paths or any(is_inside))
+
+
 def full_disk(folder: str) -> CannotWriteError | None:
     """Libraries wrap a failed write in errors of their own, so the state of the disk is the evidence."""
     with suppress(OSError):

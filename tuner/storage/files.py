@@ -16,7 +16,7 @@ from tuner.errors import warn
 from tuner.model.checkpoint import Checkpoint
 from tuner.model.events import trial_id_of
 from tuner.storage import inventory
-from tuner.storage.disk import DISK_TROUBLE, cannot_write, full_disk, sync_path, sync_tree, writing
+from tuner.storage.disk import cannot_write, full_disk, is_trouble_under, sync_path, sync_tree, writing
 
 OUTPUT_LOG, ERROR_LOG = "output.log", "error.txt"
 SET_ASIDE = "set_aside"
@@ -48,6 +48,8 @@ def attempt_of(key: str) -> int:
 class TrialFiles:
     """Checkpoints are written once, by the trial, and deleted only by the driver. Each worker has a copy of this."""
 
+    is_a_folder = True  # so a node that cannot see it has to reach it through the driver
+
     def __init__(self, root: str, is_durable: bool = True) -> None:
         self.root, self._is_durable = root, is_durable
         self._synced_attempt = ""  # the folders on the way to this one are on the disk
@@ -60,7 +62,7 @@ class TrialFiles:
             fill(path)
             self.finish_put(key)
         except BaseException as error:
-            is_disk_fault = isinstance(error, OSError) and error.errno in DISK_TROUBLE
+            is_disk_fault = isinstance(error, OSError) and is_trouble_under(self.root, error)
             trouble = cannot_write(path, error) if is_disk_fault else full_disk(self.root)  # type: ignore[arg-type]
             self.delete([key])
             if trouble and isinstance(error, Exception):
@@ -170,6 +172,17 @@ class TrialFiles:
             os.makedirs(self.trial_dir(trial), exist_ok=True)
             with open(self.log_path(trial, name), "a", encoding="utf-8", errors="replace") as file:
                 file.write(text)
+
+    def on_worker(self, scratch: str) -> TrialFiles:
+        """The files as a worker's process uses them. `scratch` is a folder of its own, which goes when it does."""
+        return self
+
+    def begin_attempt(self, trial: int, attempt: int) -> None:
+        """Called by a worker. What earlier attempts left in the trial's folder is there afterwards."""
+
+    def has_unstored(self, trial: int) -> bool:
+        """Whether `end_attempt` has files to send, which may take any time."""
+        return False
 
     def end_attempt(self, trial: int) -> None:
         """Called by a worker. Files that are not in the store yet go there now."""

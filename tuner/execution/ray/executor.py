@@ -18,7 +18,8 @@ from tuner.errors import TunerError
 from tuner.execution.config import ExecutorConfig
 from tuner.execution.ray.actor import ActorConfig
 from tuner.execution.ray.actor_handle import ActorHandle
-from tuner.execution.ray.cluster import Cluster, shortfall
+from tuner.execution.ray.capacity import shortfall
+from tuner.execution.ray.cluster import Cluster
 from tuner.execution.ray.env_vars import changed_variables, inherited_variables
 from tuner.execution.ray.gateway import Gateway
 from tuner.execution.ray.payload import PackedPayload

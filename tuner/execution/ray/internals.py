@@ -169,3 +169,10 @@ def pending_demands() -> list[dict[str, float]]:
         return _guarded(read, "stalled trials are not reported") or []
     except ray.exceptions.RayError:
         return []
+
+
+def draining_nodes() -> set[str]:
+    """Those that are about to go, such as a spot machine that has had its notice."""
+    return set(
+        _guarded(lambda: ray._private.state.state.get_draining_nodes(), "it goes on using nodes that drain") or ()
+    )

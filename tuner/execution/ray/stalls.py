@@ -9,7 +9,8 @@ import ray
 
 from tuner.execution.ray import internals
 from tuner.execution.ray.actor_handle import ActorHandle
-from tuner.execution.ray.cluster import Cluster, shortfall
+from tuner.execution.ray.capacity import shortfall
+from tuner.execution.ray.cluster import Cluster
 from tuner.execution.ray.pool import Pool
 from tuner.model.events import trial_id_of
 from tuner.model.resources import show_resources

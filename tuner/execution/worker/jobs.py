@@ -50,6 +50,8 @@ class JobRunner:
     """Owns the attempt that is running, and any `Trainable` that is kept for the next."""
 
     def __init__(self, config: WorkerConfig, link: DriverClient, find: Callable[[str, str], Any]) -> None:
+        files = config.executor_config.files.on_worker(config.remote_folder)
+        config = config._replace(executor_config=dataclasses.replace(config.executor_config, files=files))
         self._config, self._link, self._find = config, link, find
         self._is_shared = config.executor_config.reuse_actors is True
         self._cache = TrainableCache(is_isolated=not self._is_shared)
@@ -86,6 +88,7 @@ class JobRunner:
             job = dataclasses.replace(job, config=from_json(job.config, self._find))
             trainable = self._find(TRAINABLE, "")
             self._is_shared |= isinstance(trainable.target, Command)  # its program is a process of its own
+            files.begin_attempt(job.trial, job.attempt)
             self._attempt = Attempt(job, trainable, executor_config, self._link.exchange, self._cache)
             failure = None if self._is_aborted else self._attempt.run()
         except NeedsNewProcess:
