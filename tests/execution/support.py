@@ -104,3 +104,16 @@ class OnResult(tuner.Callback):
 
     def on_trial_result(self, iteration, trials, trial, result, **info):
         self._action(result)
+
+
+class NoCapture:
+    """For a worker that is only a thread, and must leave the process's output alone."""
+
+    take = empty = staticmethod(tuple)
+
+
+class EachTurn(tuner.Stopper):
+    """Calls `action` on every turn of the loop. A true answer ends the experiment."""
+
+    def __init__(self, action):
+        self.stop_all = action

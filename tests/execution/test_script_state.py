@@ -4,18 +4,14 @@ import json
 import os
 import pickle
 import py_compile
-import socket
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 from textwrap import dedent
 
 import pytest
 
 from tests.execution.rays import script
-from tuner.execution.transport.messages import Ready, frame
-from tuner.execution.transport.server import TransportServer
 
 ROOT = str(Path(__file__).parents[2])
 SHIP = """
@@ -398,17 +394,3 @@ def test_what_the_script_sets_after_it_has_started_ray_reaches_trials(tmp_path):
     """
     with script(tmp_path, source) as driver:
         assert driver.wait(120) == 0
-
-
-def test_the_scripts_default_timeout_does_not_make_the_driver_wait_on_a_worker():
-    connections = []
-    socket.setdefaulttimeout(300)
-    try:
-        server = TransportServer(lambda connection, message: connections.append(connection))
-        with closing(server), socket.create_connection(("127.0.0.1", server.port)) as worker:
-            worker.sendall(server.token + frame(Ready()))
-            while not connections:
-                server.wait(1)
-            assert connections[0].socket.gettimeout() is None
-    finally:
-        socket.setdefaulttimeout(None)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tuner.storage.files import TrialFiles, checkpoint_key
-from tuner.storage.transfer import FILE_OPERATIONS, RemoteFiles
+from tuner.storage.transfer import RemoteFiles, run_operations
 
 KEY = checkpoint_key(0, 1, 3)
 WEIGHTS = bytes(range(256)) * 9000  # several chunks
@@ -25,9 +25,12 @@ def root(tmp_path):
 
 
 def remote(root, before_each=lambda operation: None):
-    def call(operation, *arguments):
-        before_each(operation)
-        return FILE_OPERATIONS[operation](str(root), *arguments)
+    def call(operations):
+        results = []
+        for operation in operations:
+            before_each(operation[0])
+            results += run_operations(str(root), [operation], within="trials")
+        return results
 
     return RemoteFiles(str(root.with_name("node")), TrialFiles(str(root)), call)
 

@@ -20,7 +20,6 @@ from tuner.execution import session
 from tuner.execution.call_site import site_of_call
 from tuner.execution.context import TrialContext
 from tuner.execution.metrics import plain_result
-from tuner.execution.ray.gateway import remote_files
 from tuner.execution.ray.payload import Pickled
 from tuner.execution.trial.attempt import Interrupted, TrialStopped
 from tuner.execution.trial.failures import failure_of
@@ -29,6 +28,7 @@ from tuner.model.checkpoint import Checkpoint, OfferedCheckpoint
 from tuner.model.executor import Failure
 from tuner.storage.checkpoints import as_directory
 from tuner.storage.files import TrialFiles
+from tuner.storage.transfer import RemoteFiles
 
 _STOP_SIGNAL = signal.SIGUSR2
 _STOP_GRACE_S = 0.5  # time for a rank to stop cleanly in `report()`, before it is sent the signal
@@ -109,7 +109,10 @@ class _RankSession:
             if not self._rank_config.is_on_trial_node:
                 scratch, name = tempfile.mkdtemp(prefix="tuner-rank-"), os.path.basename(path)
                 self._stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-                remote_files(self._rank_config.relay, scratch, TrialFiles("")).get(name)
+                relay = self._rank_config.relay
+                RemoteFiles(scratch, TrialFiles(""), lambda operations: ray.get(relay.files.remote(operations))).get(
+                    name
+                )
                 path = os.path.join(scratch, name)
             self._checkpoint = Checkpoint(path)
         return self._checkpoint

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tuner.storage.transfer import FILE_OPERATIONS
+from tuner.storage.transfer import Operation, run_operations
 
 
 class RankReport(NamedTuple):
@@ -56,9 +56,10 @@ class Relay:
     async def wait_for_end(self) -> None:
         await self._wait_until(lambda: False)
 
-    async def files(self, operation: str, *arguments: Any) -> Any:
+    async def files(self, operations: list[Operation]) -> list[Any]:
         """Serves the checkpoint to a rank on another node."""
-        return await asyncio.to_thread(FILE_OPERATIONS[operation], os.path.dirname(self._checkpoint), *arguments)
+        folder, name = os.path.split(self._checkpoint)
+        return await asyncio.to_thread(run_operations, folder, operations, within=name)
 
     async def _set(self, **state: Any) -> None:
         async with self._changed:

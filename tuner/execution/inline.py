@@ -14,6 +14,7 @@ from tuner.execution.trainable import BoundTrainable
 from tuner.execution.trial.attempt import Attempt
 from tuner.execution.trial.trainable_cache import TrainableCache
 from tuner.model.executor import Job, Listener, Message, Reply, reply_to
+from tuner.model.resources import Resources
 
 T = TypeVar("T")
 
@@ -31,6 +32,9 @@ class InlineExecutor:
 
     def has_room(self) -> bool:
         return self._job is None
+
+    def expect(self, count: int, resources: Resources | None) -> None:
+        pass
 
     def start(self, job: Job) -> None:
         self._job, self._is_aborted = job, False

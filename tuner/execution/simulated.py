@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from tuner.model.executor import Failure, Job, Listener, Reply, Report
+from tuner.model.resources import Resources
 from tuner.storage.files import checkpoint_key
 
 
@@ -36,6 +37,9 @@ class SimulatedExecutor:
 
     def has_room(self) -> bool:
         return len(self._curves) < self._workers
+
+    def expect(self, count: int, resources: Resources | None) -> None:
+        pass
 
     def start(self, job: Job) -> None:
         self._curves[job] = itertools.islice(self._curve_of(job.config), job.iteration, None)

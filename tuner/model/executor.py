@@ -68,9 +68,11 @@ class Reply(Enum):
 
 class FailureSource(Enum):
     TRIAL = 1
-    WORKER = 2  # its machine went away, or its process could not serve it: run it again, at no cost to max_failures
+    WORKER = 2  # its worker could not serve it: run it again, at no cost to max_failures
     STORAGE = 3  # a disk is full or cannot be written: no trial can go on
     CHECKPOINT = 4  # the one that it was to start from is damaged: go back to the one before
+    NODE = 5  # its machine went away: as WORKER, but fewer times, since the trial may be the cause
+    MEMORY = 6  # it may have run out of memory: as TRIAL, unless its executor can give it fewer neighbours
 
 
 class Failure(NamedTuple):
@@ -98,6 +100,9 @@ class Listener(Protocol):
 
     def on_output(self, job: Job, text: str) -> None: ...
 
+    def on_draining(self, job: Job) -> None:
+        """Its node is about to go."""
+
     def on_exit(self, job: Job, failure: Failure | None) -> None:
         """Exactly once for each job."""
 
@@ -121,6 +126,9 @@ class Executor(Protocol):
 
     def has_room(self) -> bool:
         """Whether a job started now would not have to queue."""
+
+    def expect(self, count: int, resources: Resources | None) -> None:
+        """So many more jobs would start if there were room. `resources` is None where it depends on the config."""
 
     def start(self, job: Job) -> None: ...
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import sys
 import traceback
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
@@ -34,6 +35,8 @@ from tuner.progress.display import Display
 from tuner.runner.backoff import Backoff
 from tuner.runner.callbacks import Callbacks
 from tuner.runner.deadlines import Deadlines
+from tuner.runner.demand import num_startable
+from tuner.runner.free_retries import FreeRetries
 from tuner.runner.halting import HaltRules
 from tuner.runner.signals import Interrupts
 from tuner.runner.suspension import Heartbeat
@@ -54,6 +57,8 @@ SAVE_GRACE_S = 5.0  # how long a class trainable may take to finish its step, so
 class _Running:
     started_at: float
     source: str | None = None  # the directory that its last checkpoint was copied from
+    must_move: bool = False  # its node is draining
+    has_left: bool = False  # it was told to stop for that, right after a checkpoint
 
 
 class TrialRunner:
@@ -69,6 +74,7 @@ class TrialRunner:
         self._deadlines = Deadlines(study, self._time_out)
         self._timers, self._backoff = self._deadlines.timers, Backoff(self._deadlines.now)
         self._callbacks, self._halt_rules = Callbacks(study), HaltRules(study)
+        self._free_retries = FreeRetries()
         self._code = CodeWatch(study.experiment, study.state, study.manifest.launch_dir)
         self._jobs: dict[Job, _Running] = {}  # until they exit, which is after their trials have ended or paused
         self._job_of: dict[int, Job] = {}  # by trial, while it runs
@@ -107,11 +113,13 @@ class TrialRunner:
         self._interrupts.on_first = lambda: executor.wake(interrupt=True)
         self._set_budget_timer(study.time_left_s())
         self._tick()
+        self._announce_demand()
         while True:
             self._check_for_end()
             self._start_trials()
             if not self._jobs and (self.halted or study.finished):
                 break
+            self._announce_demand()
             executor.wait(self._timers.seconds_to_next(), self)
             self._callbacks.turns += 1
         executor.retire_all()
@@ -125,15 +133,16 @@ class TrialRunner:
 
     def on_report(self, job: Job, report: Report) -> Reply:
         trial = self._trial_of(job)
-        if trial is None:  # it is being stopped; a resume sets aside any checkpoint that came with this
-            return Reply.STOP
+        if trial is None or (running := self._jobs[job]).has_left:
+            return Reply.STOP  # it is being stopped; a resume sets aside any checkpoint that came with this
         if report.source:
             self._note_source(job, report.source)
         report = self._deadlines.without_suspended_time(job, report)
         self._has_offers |= report.offers_checkpoint
         is_halting = bool(self.halted or self._interrupts.signal)
+        must_save = is_halting or self._saves_on_leaving or running.must_move
         try:
-            reply = self._study.report(trial, report, self._can_save, must_save=is_halting or self._saves_on_leaving)
+            reply = self._study.report(trial, report, self._can_save, must_save)
         except BadResultError as error:
             self._study.refuse(trial, report, error)
             reply = Reply.STOP
@@ -146,6 +155,9 @@ class TrialRunner:
             self._job_of.pop(job.trial, None)
         elif trial.last and trial.last.reason:
             self._deadlines.on_left_to_return(job, trial.total_s)
+        elif running.must_move and report.checkpoint:
+            running.has_left = True
+            return Reply.STOP
         return Reply.STOP if reply is Reply.CONTINUE and not self.may_go_on(job) else reply
 
     def on_ask(self, job: Job, ask: Ask) -> Reply:
@@ -172,6 +184,10 @@ class TrialRunner:
     def on_warning(self, text: str) -> None:
         self._study.notice(text)
 
+    def on_draining(self, job: Job) -> None:
+        if job in self._jobs:
+            self._jobs[job].must_move = True
+
     def on_exit(self, job: Job, failure: Failure | None) -> None:
         running = self._jobs.pop(job)
         self._deadlines.on_exit(job)
@@ -192,9 +208,13 @@ class TrialRunner:
         del self._job_of[job.trial]
         if self._interrupts.signal:  # whatever ended it, the shutdown may be the cause: it will run again
             return
+        if running.has_left:
+            self._study.rewind(trial, "its node was draining")
+            return
         if failure is None:
             self._study.complete(trial)
             return
+        failure = self._free_retries.judge(trial, failure)
         self._study.fail(trial, failure)
         if failure.source is FailureSource.TRIAL and trial.status is not Status.TERMINATED and not self._is_simulated:
             self._back_off(trial, failure)
@@ -204,7 +224,9 @@ class TrialRunner:
         limit = self._settings.max_concurrent_trials or float("inf")
         backoff.release_if_spent()
         while not self.halted and not self._closing and len(self._jobs) < limit and not backoff.is_waiting:
-            if self._jobs and not (study.may_have_trial and self._executor.has_room()):
+            # With nothing to start and nothing running, `start_next` is what finds that the search has ended.
+            may_try = self._executor.has_room() if study.may_have_trial else not self._jobs
+            if not may_try:
                 return
             trial = study.start_next(self._executor.wake if self._executor.is_concurrent else None, backoff.held)
             if trial is not None:
@@ -213,6 +235,15 @@ class TrialRunner:
                 backoff.release()
             else:
                 return
+
+    def _announce_demand(self) -> None:
+        """So that the executor reserves room, and an autoscaler adds it, before any config is chosen."""
+        if self._executor.is_concurrent:
+            limit = self._settings.max_concurrent_trials or sys.maxsize
+            count = 0 if self.halted or self._closing else min(limit - len(self._jobs), num_startable(self._study))
+            self._executor.expect(
+                int(max(count, 0)), self._resources if isinstance(self._resources, Resources) else None
+            )
 
     def _start(self, trial: TrialState) -> None:
         resources, config = self._resources, copy_config(trial.current_config, trial.info.objects)

@@ -1,93 +1,201 @@
-"""The trials' files on a node that cannot see the experiment's folder. They travel one chunk at a time."""
+"""The trials' files on a node that cannot see the experiment's folder.
+
+They travel as batches of operations, so that many small files cost one round trip and a large one little memory.
+"""
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Callable
+import re
+import shutil
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tuner.model.checkpoint import Checkpoint
 from tuner.storage.disk import sync_tree, writing
-from tuner.storage.files import TrialFiles, trial_key
+from tuner.storage.files import ERROR_LOG, OUTPUT_LOG, TrialFiles, trial_key
 from tuner.storage.inventory import inventory_path
 
 CHUNK_BYTES = 8 * 2**20
+_MAX_BATCH = 1000
+_PARTIAL = ".tuner-partial"  # a file has this suffix until all of it has come, so that a cut upload replaces nothing
+
+Operation = tuple[Any, ...]  # a name in `_OPERATIONS`, a key, and further arguments
+
+
+class Entry(NamedTuple):
+    key: str
+    size: int | None  # None for a folder
+    mode: int = 0
+    changed_ns: int = 0
 
 
 class RemoteFiles(TrialFiles):
-    """Keeps copies under `root`. `call(operation, ...)` runs one of `FILE_OPERATIONS` on the `real` files."""
+    """Keeps copies under `root`. `call` does what `run_operations` does, on the `real` files."""
 
-    def __init__(self, root: str, real: TrialFiles, call: Callable[..., Any]) -> None:
+    def __init__(self, root: str, real: TrialFiles, call: Callable[[list[Operation]], list[Any]]) -> None:
         super().__init__(root, is_durable=False)
         self._real, self._call = real, call
-        self._fetched: dict[str, bool] = {}  # whether all of it has come
+        self._fetched: set[str] = set()  # checkpoints
+        self._inherited: dict[str, Entry] = {}  # the trial's own files, as they were when this attempt began
 
     def put(self, key: str, fill: Callable[[str], None]) -> None:
         super().put(key, fill)
         try:
-            with writing(self._real.path_of(key)):
-                self._call("begin_put", key)
-                self._upload(key)
-                self._call("finish_put", key, Path(inventory_path(self.path_of(key))).read_bytes())
+            listed = Path(inventory_path(self.path_of(key))).read_bytes()
+            writes = self._writes(_list(self.root, key))
+            self._store(key, itertools.chain([("begin_put", key)], writes, [("finish_put", key, listed)]))
         finally:
             self.delete([key])
 
     def get(self, key: str) -> Checkpoint:
-        for path, size in () if self._fetched.setdefault(key, False) else self._call("list", key):
-            for offset in range(0, size or 1, CHUNK_BYTES):
-                _write(self.root, path, offset, None if size is None else self._call("read", path, offset))
-        self._fetched[key] = True
+        if key not in self._fetched:
+            self._fetch(*self._call([("list", key)]))
+            self._fetched.add(key)
         return super().get(key)
 
     def damage(self, key: str, reads_contents: bool = True) -> str | None:
-        return self._call("damage", key, reads_contents)
+        return self._call([("damage", key, reads_contents)])[0]
+
+    def begin_attempt(self, trial: int, attempt: int) -> None:
+        if attempt > 1:
+            try:
+                self._fetch(*self._call([("list_own", trial_key(trial))]))
+            except BaseException:
+                self.delete([trial_key(trial)])
+                raise
+            self._inherited = {entry.key: entry for entry in _list_own(self.root, trial_key(trial))}
+
+    def has_unstored(self, trial: int) -> bool:
+        return bool(self._inherited) or self.exists(trial_key(trial))
 
     def end_attempt(self, trial: int) -> None:
-        self.delete(self._fetched)  # or a copy that was cut off would be uploaded over the original
+        key, inherited, self._inherited = trial_key(trial), self._inherited, {}
+        self.delete(self._fetched)
         self._fetched.clear()
-        if self.exists(key := trial_key(trial)):
-            with writing(self._real.path_of(key)):
-                self._upload(key)
-                self._call("sync", key)
+        if not inherited and not self.exists(key):
+            return
+        try:
+            for name in (OUTPUT_LOG, ERROR_LOG):  # the driver writes files of these names
+                with suppress(FileNotFoundError):
+                    os.rename(self.path_of(f"{key}/{name}"), self.path_of(f"{key}/own_{name}"))
+            entries = _list_own(self.root, key)
+            changed = [entry for entry in entries if inherited.pop(entry.key, None) != entry]
+            removals = [("remove", gone) for gone in reversed(inherited)]
+            if changed or removals:
+                self._store(key, itertools.chain([("folder", key)], self._writes(changed), removals, [("sync", key)]))
+        finally:
             self.delete([key])
 
-    def _upload(self, key: str) -> None:
-        for path, size in _list(self.root, key):
-            for offset in range(0, size or 1, CHUNK_BYTES):
-                self._call("write", path, offset, None if size is None else _read(self.root, path, offset))
+    def _store(self, key: str, operations: Iterable[Operation]) -> None:
+        with writing(self._real.path_of(key)):
+            for batch in _batches(operations, lambda operation: len(operation[3]) if operation[0] == "write" else 0):
+                self._call(batch)
+
+    def _writes(self, entries: list[Entry]) -> Iterator[Operation]:
+        for entry in entries:
+            if entry.size is None:
+                yield "folder", entry.key
+            for offset in _offsets(entry):
+                yield "write", entry.key, offset, _read(self.root, entry.key, offset), _mode_if_last(entry, offset)
+
+    def _fetch(self, entries: list[Entry]) -> None:
+        for folder in {entry.key if entry.size is None else os.path.dirname(entry.key) for entry in entries}:
+            _folder(self.root, folder)
+        chunks = ((entry, offset) for entry in entries for offset in _offsets(entry))
+        for batch in _batches(chunks, lambda chunk: min(chunk[0].size - chunk[1], CHUNK_BYTES)):
+            contents = self._call([("read", entry.key, offset) for entry, offset in batch])
+            for (entry, offset), data in zip(batch, contents, strict=True):
+                _write(self.root, entry.key, offset, data, _mode_if_last(entry, offset))
 
 
-def _list(root: str, relative: str) -> list[tuple[str, int | None]]:
-    """Each folder, with no size, and each file, with its size."""
-    entries: list[tuple[str, int | None]] = []
-    for folder, _, names in os.walk(os.path.join(root, relative)):
-        entries.append((os.path.relpath(folder, root), None))
-        paths = [os.path.join(folder, name) for name in names]
-        entries += [(os.path.relpath(path, root), os.path.getsize(path)) for path in paths if os.path.isfile(path)]
-    return entries
+def run_operations(root: str, operations: list[Operation], within: str) -> list[Any]:
+    """Only keys in the folder `within` are allowed."""
+    for _, key, *_ in operations:
+        if not f"{os.path.normpath(key)}/".startswith(f"{within}/"):
+            raise PermissionError(f"{key} is not in {within}")
+    return [_OPERATIONS[name](root, *arguments) for name, *arguments in operations]
 
 
-def _read(root: str, relative: str, offset: int) -> bytes:
-    with open(os.path.join(root, relative), "rb") as file:
+def _batches(items: Iterable[Any], size_of: Callable[[Any], int]) -> Iterator[list[Any]]:
+    batch, size = [], 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if size >= CHUNK_BYTES or len(batch) >= _MAX_BATCH:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _offsets(entry: Entry) -> range:
+    return range(0) if entry.size is None else range(0, entry.size or 1, CHUNK_BYTES)
+
+
+def _mode_if_last(entry: Entry, offset: int) -> int | None:
+    return entry.mode if offset == _offsets(entry)[-1] else None
+
+
+def _list(root: str, key: str) -> list[Entry]:
+    """A file, or a folder and all that is in it. A link to a file counts as that file."""
+    path = os.path.join(root, key)
+    if os.path.isfile(path) and not key.endswith(_PARTIAL):
+        status = os.stat(path)
+        return [Entry(key, status.st_size, stat.S_IMODE(status.st_mode), status.st_mtime_ns)]
+    if os.path.isdir(path) and not os.path.islink(path):
+        return [Entry(key, None), *(each for name in sorted(os.listdir(path)) for each in _list(root, f"{key}/{name}"))]
+    return []
+
+
+def _list_own(root: str, key: str) -> list[Entry]:
+    """What a trial's code has put in its folder."""
+    names = os.listdir(os.path.join(root, key)) if os.path.isdir(os.path.join(root, key)) else []
+    own = (name for name in names if name not in (OUTPUT_LOG, ERROR_LOG) and not re.fullmatch(r"attempt_\d+", name))
+    return [entry for name in sorted(own) for entry in _list(root, f"{key}/{name}")]
+
+
+def _read(root: str, key: str, offset: int) -> bytes:
+    with open(os.path.join(root, key), "rb") as file:
         file.seek(offset)
-        return file.read(CHUNK_BYTES)
+        return file.read(min(CHUNK_BYTES, max(os.fstat(file.fileno()).st_size - offset, 0)))
 
 
-def _write(root: str, relative: str, offset: int, data: bytes | None) -> None:
-    path = os.path.join(root, relative)
-    if data is None:
-        os.makedirs(path, exist_ok=True)
-        return
-    with open(path, "r+b" if offset else "wb") as file:
+def _write(root: str, key: str, offset: int, data: bytes, final_mode: int | None) -> None:
+    path = os.path.join(root, key)
+    with open(path + _PARTIAL, "r+b" if offset else "wb") as file:
         file.seek(offset)
         file.write(data)
+    if final_mode is not None:
+        with suppress(OSError):  # some filesystems have no modes
+            os.chmod(file.name, final_mode & 0o777 | 0o600)
+        if os.path.isdir(path):
+            shutil.rmtree(path)
+        os.replace(file.name, path)
 
 
-FILE_OPERATIONS: dict[str, Any] = {
+def _folder(root: str, key: str) -> None:
+    if os.path.isfile(path := os.path.join(root, key)):
+        os.unlink(path)
+    os.makedirs(path, exist_ok=True)
+
+
+def _remove(root: str, key: str) -> None:
+    with suppress(OSError):
+        (os.rmdir if os.path.isdir(path := os.path.join(root, key)) else os.unlink)(path)
+
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
     "list": _list,
+    "list_own": _list_own,
     "read": _read,
     "write": _write,
+    "folder": _folder,
+    "remove": _remove,
     "sync": sync_tree,
     "begin_put": lambda root, key: TrialFiles(root).begin_put(key),
     "finish_put": lambda root, key, listed: TrialFiles(root).finish_put(key, listed),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from typing import Any
@@ -82,6 +83,15 @@ class Proposer:
     @property
     def can_propose(self) -> bool:
         return self.has_more and (not self._is_waiting or self._has_added) and not self.is_full
+
+    @property
+    def num_proposable(self) -> float:
+        """How many new trials could start now, at most."""
+        if not self.can_propose:
+            return 0
+        total, at_once = self.max_trials, self._experiment.searcher.max_concurrent
+        left = math.inf if total is None else max(total - len(self._state.trials), 1)
+        return left if at_once is None else min(left, at_once - self._state.count(Status.PENDING, Status.RUNNING))
 
     @property
     def _has_points(self) -> bool:

@@ -9,14 +9,12 @@ import pickle
 import socket
 import subprocess
 import sys
-import threading
-from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import ray
 
+from tuner.errors import TunerError
 from tuner.execution.config import ExecutorConfig
 from tuner.execution.processes import (
     MARKER_VARIABLE,
@@ -26,68 +24,97 @@ from tuner.execution.processes import (
     restore_sigterm,
     scratch_folder,
 )
-from tuner.execution.ray.gateway import GatewayStream, file_caller, remote_files
 from tuner.execution.ray.payload import PayloadFile
 from tuner.execution.script.code_shipping import Sources
-from tuner.execution.transport.client import DriverClient, SocketStream, Stream
-from tuner.execution.transport.messages import Hello, Ready, frame
+from tuner.execution.transport.client import DriverClient
+from tuner.execution.transport.file_service import FileClient
+from tuner.execution.transport.handshake import PORT_VARIABLE, DriverAddress, Purpose
+from tuner.execution.transport.messages import Hello, Ready, Welcome
 from tuner.execution.transport.output_capture import OutputCapture, create_capture_file
-from tuner.execution.worker.fork_server import Descriptors
+from tuner.execution.worker.fork_server import Inheritance
 from tuner.execution.worker.jobs import JobRunner, WorkerConfig
 from tuner.execution.worker.payload import TRAINABLE, Payload
 from tuner.execution.worker.script_exit import finish_as_a_script_would
 from tuner.storage.lock import is_held_as
+from tuner.storage.transfer import RemoteFiles
 
 _FORK_SERVER = "import sys; sys.path[:] = sys.argv[1:]; from tuner.execution.worker.fork_server import main; main()"
+_FIRST_CONNECTION_S = 15.0
 
 
 class ActorConfig(NamedTuple):
-    """What every actor of a run is told. It is put in the object store once."""
+    """What every actor of a run is told. It is put in the object store once, so it holds none of the user's secrets."""
 
     executor_config: ExecutorConfig
     payload: Payload
     payload_file: PayloadFile
     sources: Sources
-    environment: dict[str, str]
-    changed_variables: frozenset[str]
     driver_node: str
+    host: str
     port: int
     token: bytes
     lock_text: str | None  # a node that reads the same in the lock file shares the driver's filesystem
 
 
 class TrialActor:
+    _code: int | None = None
+
     def serve(
-        self, config: ActorConfig, worker: int, marker: str, variables: dict[str, str], gateway: Any, forks: bool
-    ) -> None:
+        self, config: ActorConfig, worker: int, marker: str, variables: dict[str, str], forks: bool
+    ) -> int | None:
+        """Lasts the worker's life. Gives the fork server's exit code, if that or a trial in it has crashed."""
         os.environ.update({**variables, MARKER_VARIABLE: marker})
         restore_sigterm()
         capture = OutputCapture(create_capture_file(capture_path(marker)))
         guard_actor(marker, capture.descriptor)
-        node = ray.get_runtime_context().get_node_id()
-        is_local = node == config.driver_node or gateway is None
-        stream: Stream = SocketStream.to_port(config.port) if is_local else GatewayStream(gateway, worker)
-        hello = Hello(worker, node, os.getpid(), capture_path(marker) if is_local else None, capture.descriptor)
-        stream.send(config.token + frame(hello))
         os.mkdir(scratch_folder(marker), 0o700)
-        if is_local:  # Ray's workers have the environment as it was when Ray started
-            changed = config.changed_variables.difference(ray.get_runtime_context().runtime_env.get("env_vars", ()))
-            for name, value in config.environment.items():
-                if name in changed or name not in os.environ:
-                    os.environ[name] = value
+        node, files = ray.get_runtime_context().get_node_id(), config.executor_config.files
+        is_local = node == config.driver_node
+        address = DriverAddress(config.host, config.port, config.token, worker, is_local)
         payload = config.payload._replace(descriptor=config.payload_file.open(marker))
         worker_config = WorkerConfig(config.executor_config, payload, config.sources, marker, is_local)
-        has_folder = is_local or is_held_as(config.executor_config.files.root, config.lock_text)
-        serve = _serve_by_forks if forks and sys.platform == "linux" else _serve_here
-        serve(worker_config, stream, capture, None if has_folder else gateway)
-        kill_descendants(marker, capture.descriptor)
+        has_folder = files.is_a_folder and (is_local or is_held_as(files.root, config.lock_text))
+        if files.is_a_folder and not has_folder:
+            files = RemoteFiles(worker_config.remote_folder, files, FileClient(address))
+            worker_config = worker_config._replace(
+                executor_config=dataclasses.replace(config.executor_config, files=files)
+            )
+        link = DriverClient(address, _first_connection(address), capture)
+        link.send(Hello(node, capture_path(marker) if is_local else None, capture.descriptor, has_folder))
+        if isinstance(welcome := link.receive(), Welcome):
+            _adopt_environment(welcome)
+            if forks and sys.platform == "linux":
+                self._code = _serve_by_forks(worker_config, address, link) or None
+            else:
+                _serve_here(worker_config, link)
+        if self._code is None:  # or else the driver reads the last output first, and then clears up
+            kill_descendants(marker, capture.descriptor)
+        return self._code
+
+    def outcome(self) -> int | None:
+        """Runs after `serve`, for a driver whose call to that has been cut off."""
+        return self._code
 
 
-def _serve_here(config: WorkerConfig, stream: Stream, capture: OutputCapture, file_gateway: Any) -> None:
-    if file_gateway:
-        files = remote_files(file_gateway, config.remote_folder, config.executor_config.files)
-        config = config._replace(executor_config=dataclasses.replace(config.executor_config, files=files))
-    link = DriverClient(stream, capture)
+def _first_connection(address: DriverAddress) -> socket.socket:
+    try:
+        return address.keep_connecting(Purpose.CONTROL, float("inf") if address.is_local else _FIRST_CONNECTION_S)
+    except OSError as error:
+        raise TunerError(
+            f"A worker on {ray.util.get_node_ip_address()} cannot reach the driver at {address.host}, port "
+            f"{address.port} ({error}). Let the nodes reach that port, or name one that they can in {PORT_VARIABLE}."
+        ) from None
+
+
+def _adopt_environment(welcome: Welcome) -> None:
+    """Ray's workers have the environment as it was when Ray started."""
+    changed = welcome.changed.difference(ray.get_runtime_context().runtime_env.get("env_vars", ()))
+    for name, value in welcome.environment.items():
+        if name in changed or name not in os.environ:
+            os.environ[name] = value
+
+
+def _serve_here(config: WorkerConfig, link: DriverClient) -> None:
     runner = JobRunner(config, link, config.payload.find)
     runner.listen()
     config.set_up_process()
@@ -101,47 +128,7 @@ def _serve_here(config: WorkerConfig, stream: Stream, capture: OutputCapture, fi
     finish_as_a_script_would()
 
 
-def _serve_by_forks(config: WorkerConfig, stream: Stream, capture: OutputCapture, file_gateway: Any) -> None:
-    driver = stream.socket if isinstance(stream, SocketStream) else _as_socket(stream)
-    files = _as_connection(file_caller(file_gateway)) if file_gateway else None
-    descriptors = Descriptors(driver.fileno(), capture.descriptor, files.fileno() if files else None)
-    passed = [each for each in (*descriptors, config.payload.descriptor) if each is not None]
+def _serve_by_forks(config: WorkerConfig, address: DriverAddress, link: DriverClient) -> int:
+    inheritance = Inheritance(config, address, link.hand_over(), link.descriptor, link.capture.descriptor)
     command = [sys.executable, "-c", _FORK_SERVER, *sys.path]
-    if subprocess.run(command, input=pickle.dumps((config, descriptors)), pass_fds=passed).returncode:
-        os._exit(1)  # a trial has crashed, and the driver hears of that as this actor's death
-
-
-def _as_socket(stream: Stream) -> socket.socket:
-    """The fork server has no Ray, so on another node its messages pass through this process."""
-    ours, its = socket.socketpair()
-
-    def upward() -> None:
-        with suppress(OSError):
-            while data := ours.recv(2**20):
-                stream.send(data)
-
-    def downward() -> None:
-        with suppress(OSError):
-            while (data := stream.receive(60)) != b"":
-                ours.sendall(data or b"")
-            ours.shutdown(socket.SHUT_RDWR)
-
-    for pump in (upward, downward):
-        threading.Thread(target=pump, daemon=True).start()
-    return its
-
-
-def _as_connection(call: Callable[..., Any]) -> Connection:
-    """Likewise its calls for files."""
-    ours, its = Pipe()
-
-    def answer() -> None:
-        while True:
-            request = ours.recv()
-            try:
-                ours.send(call(*request))
-            except Exception as error:
-                ours.send(error if isinstance(error, OSError) else ConnectionError(str(error)))
-
-    threading.Thread(target=answer, daemon=True).start()
-    return its
+    return subprocess.run(command, input=pickle.dumps(inheritance), pass_fds=inheritance.descriptors).returncode

@@ -22,7 +22,8 @@ def shortfall(resources: Resources, nodes: list[Bundle], who: str = "each trial"
     return f"{message}. Ask for less, or use a larger machine or cluster."
 
 
-def count_slots(resources: Resources, nodes: list[Bundle]) -> int:
+def count_slots(resources: Resources, nodes: list[Bundle], at_most: int | None = None) -> int:
+    """Counting trials of several bundles is slow on many nodes, so that ends at `at_most`."""
     wanted = [resources.required_resources] if resources.strategy == "STRICT_PACK" else resources.bundles
     bundles = [{name: n for name, n in bundle.items() if n} for bundle in wanted]
     bundles = sorted(filter(None, bundles), key=lambda bundle: -sum(bundle.values()))
@@ -31,7 +32,7 @@ def count_slots(resources: Resources, nodes: list[Bundle]) -> int:
     if len(bundles) == 1:
         return sum(_times_fitting(bundles[0], node) for node in nodes)
     free, count = [dict(node) for node in nodes], 0
-    while True:
+    while count != at_most:
         open_nodes = list(free)
         for bundle in bundles:
             node = next((node for node in open_nodes if _times_fitting(bundle, node)), None)
@@ -41,6 +42,7 @@ def count_slots(resources: Resources, nodes: list[Bundle]) -> int:
                 open_nodes = [other for other in open_nodes if other is not node]
             node.update({name: node[name] - amount for name, amount in bundle.items()})
         count += 1
+    return count
 
 
 def _times_fitting(bundle: Bundle, node: Bundle) -> int:

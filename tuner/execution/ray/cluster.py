@@ -1,43 +1,99 @@
-"""What the driver knows of Ray's nodes."""
+"""What the driver knows of Ray's nodes, and which of them it will not use."""
 
 from __future__ import annotations
 
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
 import ray
 
+from tuner.common.background import BackgroundQueue
 from tuner.errors import TunerError
 from tuner.execution.ray import internals
 from tuner.execution.ray.capacity import count_slots
-from tuner.execution.ray.connection import RayConnection, alive_nodes
-from tuner.model.resources import Resources
+from tuner.execution.ray.connection import RayConnection
+from tuner.model.resources import Bundle, Resources
+
+_NODES_INTERVAL_S = 1.0
+
+
+class Node(NamedTuple):
+    address: str
+    resources: Bundle
+
+
+def read_nodes() -> dict[str, Node]:
+    """Those that are alive, by id."""
+    alive = (node for node in ray.nodes() if node["Alive"])
+    return {node["NodeID"]: Node(node["NodeManagerAddress"], node["Resources"]) for node in alive}
 
 
 class Cluster:
+    """After its start it asks Ray only in the background, and answers from what it has last heard."""
+
     def __init__(self, address: str | None) -> None:
         self._connection = RayConnection(address)
         self.is_embedded = self._connection.is_embedded
         try:
             self.driver_node: str = ray.get_runtime_context().get_node_id()
-            self.nodes = alive_nodes()
+            self.nodes = read_nodes()
             self.may_grow = not self.is_embedded and (len(self.nodes) > 1 or not internals.was_started_here())
+            self.host: str = ray.util.get_node_ip_address() if self.may_grow else "127.0.0.1"
+            self.draining = internals.draining_nodes() if self.may_grow else set()
         except BaseException:
-            self.close()
+            self._connection.close()
             raise
-        self._slots: dict[Resources, int] = {}
+        self.faulty: set[str] = set()  # nodes that cannot run trials
+        self._slots: dict[tuple[Resources, int | None], int] = {}
+        self._is_looking, self._nodes_read_at = False, time.monotonic()
 
-    def slots(self, resources: Resources) -> int:
-        """How many trials of this shape fit at once."""
-        if resources not in self._slots:
-            self._slots[resources] = count_slots(resources, self.nodes)
-        return self._slots[resources]
+    @property
+    def usable(self) -> list[Bundle]:
+        return [node.resources for name, node in self.nodes.items() if name not in self.faulty]
 
-    def refresh(self) -> None:
-        if self.may_grow:
-            self.nodes = alive_nodes()
-            self._slots.clear()
-        elif dead := internals.dead_processes():
-            raise TunerError(
-                f"Ray's {dead[0]} process has died. Everything recorded so far is safe: resume the experiment."
-            )
+    def slots(self, resources: Resources, at_most: int | None = None) -> int:
+        """How many trials of this shape would fit if nothing else ran."""
+        if (resources, at_most) not in self._slots:
+            self._slots[resources, at_most] = count_slots(resources, self.usable, at_most)
+        return self._slots[resources, at_most]
+
+    def fits(self, resources: Resources) -> bool:
+        return self.slots(resources, at_most=1) > 0
+
+    def avoids(self, nodes: frozenset[str]) -> bool:
+        return not (nodes.isdisjoint(self.draining) and nodes.isdisjoint(self.faulty))
+
+    def mark_faulty(self, node: str) -> None:
+        self.faulty.add(node)
+        self._slots.clear()
+
+    def refresh(self, background: BackgroundQueue, on_draining: Callable[[], None]) -> None:
+        if not self.may_grow:
+            if dead := internals.dead_processes():
+                raise TunerError(
+                    f"Ray's {dead[0]} process has died. Everything recorded so far is safe: resume the experiment."
+                )
+            return
+
+        def take(heard: tuple[set[str], dict[str, Node]]) -> None:
+            (self.draining, nodes), self._is_looking = heard, False
+            if nodes != self.nodes:
+                self.nodes = nodes
+                self._slots.clear()
+            if self.draining:
+                on_draining()
+
+        if not self._is_looking:
+            self._is_looking = True
+            background.submit(self._look, then=take)
 
     def close(self) -> None:
         self._connection.close()
+
+    def _look(self) -> tuple[set[str], dict[str, Node]]:
+        if time.monotonic() - self._nodes_read_at < _NODES_INTERVAL_S:
+            return internals.draining_nodes(), self.nodes
+        self._nodes_read_at = time.monotonic()
+        nodes = read_nodes()
+        return internals.draining_nodes(), nodes

@@ -1,33 +1,44 @@
-"""The Ray executor: turns actors' messages and deaths into calls on the runner."""
+"""The Ray executor: moves each worker through its states, and turns its messages into calls on the runner."""
 
 from __future__ import annotations
 
 import dataclasses
-import itertools
+import math
 import os
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
+from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
-import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
+from tuner.common.background import BackgroundQueue
 from tuner.common.values import Objects, to_json
-from tuner.errors import TunerError
 from tuner.execution.config import ExecutorConfig
 from tuner.execution.ray.actor import ActorConfig
-from tuner.execution.ray.actor_handle import ActorHandle
+from tuner.execution.ray.actors import Actors
 from tuner.execution.ray.capacity import shortfall
 from tuner.execution.ray.cluster import Cluster
+from tuner.execution.ray.deaths import cause_of_death
 from tuner.execution.ray.env_vars import changed_variables, inherited_variables
-from tuner.execution.ray.gateway import Gateway
+from tuner.execution.ray.faults import Faults
 from tuner.execution.ray.payload import PackedPayload
 from tuner.execution.ray.pool import Pool
 from tuner.execution.ray.stalls import StallWatch
+from tuner.execution.ray.worker import BEFORE_IDLE, Shape, State, Worker
 from tuner.execution.script.code_shipping import Sources
-from tuner.execution.transport.messages import Abort, CannotFork, Exit, Hello, Output, Ready, Retire, Unwinding
-from tuner.execution.transport.server import Connection, TransportServer
+from tuner.execution.transport.file_service import FileServer
+from tuner.execution.transport.messages import (
+    Abort,
+    CannotFork,
+    Exit,
+    Hello,
+    Output,
+    Ready,
+    Retire,
+    Storing,
+    Unwinding,
+    Welcome,
+)
+from tuner.execution.transport.server import TransportServer, listen_on
 from tuner.model.executor import (
     CLEANUP_LIMIT_S,
     Ask,
@@ -44,14 +55,12 @@ from tuner.model.executor import (
 from tuner.model.resources import Resources
 from tuner.storage.lock import owner_text
 
-_TICK_S = 0.5
+_TICK_S = 0.25
 _UNRESPONSIVE_S = 2.0
-_IDLE_S = 60.0
-_FAILED_STARTS = 5
 
 
 class RayExecutor:
-    """Owns the workers, from their start to their removal, and decides who is to blame when one dies."""
+    """Nothing that it does on the loop waits for Ray or for a worker."""
 
     is_concurrent = True
 
@@ -63,65 +72,67 @@ class RayExecutor:
         executor_config: ExecutorConfig,
         address: str | None,
     ) -> None:
-        self._objects, self._executor_config = objects, executor_config
-        self._cluster = Cluster(address)
-        self.gpus = sum(node.get("GPU", 0) for node in self._cluster.nodes)
-        self._server = TransportServer(self._on_message)
-        self._pool = Pool(self._cluster, self._spawn)
-        self._stalls = StallWatch(self._cluster, self._pool)
-        self._numbers = itertools.count()
+        self._objects, self._executor_config, self._is_command = objects, executor_config, packed.is_command
+        self._may_fork = executor_config.reuse_actors == "auto" and not packed.is_command
+        self._welcome = Welcome(inherited_variables(), changed_variables())
         self._listener: Listener
         self._next_tick = time.monotonic() + _TICK_S
-        self._failed_starts, self._last_failed_start = 0, 0.0
-        self._pending_failures: list[tuple[float, ActorHandle, Failure]] = []
         self._has_rejected_job = False
-        self._may_fork = executor_config.reuse_actors == "auto" and not packed.is_command
-        self._gateway = None
-        try:
-            self._config = ray.put(self._actor_config(packed, sources))
-            if self._cluster.may_grow:
-                here = NodeAffinitySchedulingStrategy(self._cluster.driver_node, soft=False)
-                options = {
-                    "num_cpus": 0,
-                    "max_restarts": -1,
-                    "max_concurrency": 100_000,
-                    "scheduling_strategy": here,
-                }
-                self._gateway = (
-                    ray.remote(Gateway).options(**options).remote(self._server.port, executor_config.files.root)
-                )
-        except BaseException:
-            self.close()
-            raise
+        self._pool = Pool(self._most_workers)
+        self._unstored: set[int] = set()  # trials with a job on a node that lacks the experiment's folder
+        self._held: dict[int, Job] = {}  # by trial, until such a job has exited and so has sent its files
+        with ExitStack() as stack:
+            self._cluster = cluster = stack.enter_context(closing(Cluster(address)))
+            listening = stack.enter_context(listen_on(cluster.host))
+            self._server = TransportServer(listening, self._on_message, self._on_file_connection)
+            self._files = FileServer(executor_config.files.root, self._server.is_admitted)
+            config = self._actor_config(packed, sources)
+            self._actors = stack.enter_context(closing(Actors(config, cluster, self._server.call_soon)))
+            self._questions = stack.enter_context(closing(BackgroundQueue("tuner-cluster", self._server.call_soon)))
+            stack.callback(self._files.close)
+            stack.callback(self._server.close)
+            self._undo = stack.pop_all()
+        self.gpus = sum(node.get("GPU", 0) for node in cluster.usable)
+        self._faults = Faults(cluster, executor_config.files.root, self._warn)
+        self._stalls = StallWatch(cluster, self._pool, self._actors, self._questions, self._warn)
 
     def has_room(self) -> bool:
         # A job too large for the machine fails at the next `wait`, and takes no slot. Until then start no more.
         return not self._has_rejected_job and self._pool.has_room()
 
+    def expect(self, count: int, resources: Resources | None) -> None:
+        pool = self._pool
+        if pool.next_shape is None and resources and self._could_fit(resources):
+            pool.next_shape = Shape(resources, resources)
+        if count != pool.expected:
+            pool.expected = count
+            self._balance()
+
     def start(self, job: Job) -> None:
-        if not self._cluster.may_grow and not self._cluster.slots(job.resources):
+        if not self._could_fit(job.resources):
             self._has_rejected_job = True
-            reason = shortfall(job.resources, self._cluster.nodes)
-            self._server.call_soon(lambda: self._listener.on_exit(job, Failure(reason, reason)))
-            return
-        worker = self._pool.assign(job)
-        if worker.is_ready:
-            self._send_job(worker)
+            reason = shortfall(job.resources, self._cluster.usable)
+            self._exit_soon(job, Failure(reason, reason))
+        elif job.trial in self._unstored:
+            self._held[job.trial] = job
         else:
-            self._assign_idle()
+            self._pool.next_shape = Shape(job.resources, job.resources)
+            self._pool.expected = max(self._pool.expected - 1, 0)
+            self._queue(job)
 
     def abort(self, job: Job) -> None:
         worker = self._pool.by_job.get(job)
-        if worker is None or worker.is_aborted or worker.deadline:
-            return
-        worker.is_aborted = True
-        if worker.is_ready:
-            worker.send(Abort())
-            worker.deadline = time.monotonic() + _UNRESPONSIVE_S
-        else:
+        if worker is None:
+            if self._pool.waiting.pop(job, None) or (self._held.get(job.trial) is job and self._held.pop(job.trial)):
+                self._exit_soon(job, None)
+        elif worker.state in BEFORE_IDLE:
             self._pool.take_job_from(worker)
-            self._server.call_soon(lambda: self._listener.on_exit(job, None))
+            self._exit_soon(job, None)
             self._retire(worker)
+        elif worker.state is State.BUSY and not worker.deadline:  # with one, it has been told to stop already
+            self._pool.move(worker, State.ABORTING)
+            self._server.send(worker.number, Abort())
+            worker.deadline = worker.since + _UNRESPONSIVE_S
 
     def wait(self, timeout_s: float, listener: Listener) -> None:
         self._listener, self._has_rejected_job = listener, False
@@ -134,186 +145,264 @@ class RayExecutor:
 
     def retire_all(self) -> None:
         """Let idle actors run their exit handlers."""
+        self._pool.expected = 0
         for worker in list(self._pool.workers.values()):
             self._retire(worker)
-        while any(worker.is_ready for worker in self._pool.workers.values()):
+        while self._pool.by_state[State.RETIRING]:
             self.wait(_TICK_S, self._listener)
 
     def close(self) -> None:
-        """An embedded Ray may be dead already, and calls to it would block; it takes its actors with it."""
-        through_ray = not self._cluster.is_embedded
-        try:
-            self._server.close()
-            for worker in self._pool.workers.values():
-                worker.kill_if_local()
-                worker.release(through_ray)
-            if self._gateway:
-                ray.kill(self._gateway)
-        finally:
-            self._pool.workers.clear()
-            self._config = self._gateway = None
-            self._cluster.close()
+        self._undo.close()
+        for worker in self._pool.workers.values():
+            worker.output.close()
 
     def _actor_config(self, packed: PackedPayload, sources: Sources) -> ActorConfig:
         may_share = os.environ.get("TUNER_SHARED_FILESYSTEM") != "0"
-        lock_text = (owner_text(self._executor_config.files.root) or None) if may_share else None
         return ActorConfig(
             executor_config=self._executor_config,
             payload=packed.payload,
             payload_file=packed.publish(is_local=not self._cluster.may_grow),
             sources=sources,
-            environment=inherited_variables(),
-            changed_variables=changed_variables(),
             driver_node=self._cluster.driver_node,
+            host=self._cluster.host,
             port=self._server.port,
             token=self._server.token,
-            lock_text=lock_text,
+            lock_text=(owner_text(self._executor_config.files.root) or None) if may_share else None,
         )
 
-    def _spawn(self, resources: Resources) -> ActorHandle:
+    def _could_fit(self, resources: Resources) -> bool:
+        return self._cluster.may_grow or self._cluster.fits(resources)
+
+    def _most_workers(self, shape: Shape) -> float:
+        is_limited = not self._cluster.may_grow or not shape.asked.required_resources
+        return self._cluster.slots(shape.asked) if is_limited else math.inf
+
+    def _warn(self, text: str) -> None:
+        self._listener.on_warning(text)
+
+    def _exit_soon(self, job: Job, failure: Failure | None) -> None:
+        self._server.call_soon(lambda: self._listener.on_exit(job, failure))
+
+    def _queue(self, job: Job) -> None:
+        self._pool.waiting[job] = self._faults.crowding.shape_of(job)
+        self._balance()
+
+    def _balance(self) -> None:
+        """Give waiting jobs to workers, and bring the requests in line with what is needed."""
+        pool = self._pool
+        while worker := pool.assign_next():
+            if worker.state is State.IDLE:
+                self._send_job(worker)
+            else:
+                self._start_actor(worker)
+        for worker in pool.in_the_way():
+            self._retire(worker)
+        for worker in map(pool.add, pool.missing()):
+            self._actors.request(worker, partial(self._on_placed, worker))
+
+    def _on_placed(self, worker: Worker, nodes: frozenset[str]) -> None:
+        if worker.state is State.REQUESTED:
+            worker.nodes = nodes
+            self._pool.move(worker, State.PLACED)
+            if self._cluster.avoids(nodes):
+                self._retire(worker)
+            else:
+                self._balance()
+
+    def _start_actor(self, worker: Worker) -> None:
         # CUDA does not survive a fork, and further bundles are there for the trial's own calls to Ray.
-        forks = self._may_fork and not resources["gpu"] and len(resources.bundles) == 1
-        worker = ActorHandle(next(self._numbers), resources, self._config, self._gateway, forks)
-        self._when_done(worker.serving, lambda call: self._on_actor_ended(worker, call.exception()))
-        return worker
+        asked = worker.shape.asked
+        forks = self._may_fork and not asked["gpu"] and len(asked.bundles) == 1
+        only_relays = self._is_command or (len(asked.bundles) > 1 and asked.head_bundle_is_empty)
+        self._pool.move(worker, State.STARTING)
+        worker.started_at, worker.runs_user_code = worker.since, not (forks or only_relays)
+        self._server.admit(worker.number)
+        self._actors.start(worker, forks, partial(self._on_actor_ended, worker))
 
-    def _when_done(self, reference: Any, handle: Callable[[Future[Any]], None]) -> None:
-        server = self._server
-        reference.future().add_done_callback(lambda done: server.call_soon(lambda: handle(done)))
-
-    def _send_job(self, worker: ActorHandle) -> None:
+    def _send_job(self, worker: Worker) -> None:
         job = worker.job
-        assert job
-        worker.has_worked, worker.since, worker.recent_output = True, time.monotonic(), b""
-        worker.job_began = worker.since
-        worker.send(dataclasses.replace(job, config=to_json(job.config, self._objects)))
+        assert job and worker.hello
+        self._pool.move(worker, State.BUSY)
+        worker.job_began, worker.output.recent = worker.since, b""
+        if not worker.hello.has_folder:
+            self._unstored.add(job.trial)
+        self._server.send(worker.number, dataclasses.replace(job, config=to_json(job.config, self._objects)))
         self._server.call_soon(lambda: self._listener.on_begin(job))
 
-    def _on_message(self, connection: Connection, message: Any) -> None:
-        kind, worker = type(message), connection.owner
-        if kind is Hello and message.worker in self._pool.workers:
-            self._pool.workers[message.worker].on_connect(connection, message)
-            self._failed_starts = 0
-            if job := self._pool.workers[message.worker].job:
-                self._listener.on_import(job)
-        elif worker is None:
+    def _on_file_connection(self, number: int, connection: Any) -> None:
+        self._files.serve(number, connection)
+
+    def _on_message(self, number: int, message: Any) -> None:
+        kind, worker = type(message), self._pool.workers.get(number)
+        if worker is None:
             return
-        elif kind in (Report, Ask, Prune) and worker.job:
+        if kind is Report or kind is Ask or kind is Prune:
             self._answer(worker, message)
         elif kind is Output:
             self._on_output(worker, message.data, message.offset)
         elif kind is Exit:
             self._on_exit(worker, message)
+        elif kind is Hello:
+            self._on_hello(worker, message)
+        elif kind is Ready:
+            self._on_ready(worker)
         elif kind is CannotFork:
             self._may_fork, self._stalls.why_not_forked = False, message.why
-        elif kind is Unwinding and worker.job:
+        elif kind is Unwinding and worker.state is State.ABORTING and worker.deadline:
             worker.deadline = time.monotonic() + CLEANUP_LIMIT_S
-        elif kind is Ready and not worker.is_leaving:
-            self._pool.mark_ready(worker)
-            if worker.job:
-                self._send_job(worker)
-            else:
-                self._assign_idle()
+        elif kind is Storing:
+            worker.deadline = None
+            if worker.state is State.BUSY:
+                self._pool.move(worker, State.STORING)
 
-    def _answer(self, worker: ActorHandle, message: Message) -> None:
-        assert worker.job
-        reply = reply_to(message, worker.job, self._listener)
-        worker.send(reply)
-        worker.since = time.monotonic()
-        if reply is Reply.STOP or reply is Reply.PAUSE:
-            worker.deadline = worker.since + CLEANUP_LIMIT_S
+    def _on_hello(self, worker: Worker, hello: Hello) -> None:
+        self._faults.on_started(worker)
+        self._pool.move(worker, State.IMPORTING)
+        worker.hello, worker.nodes = hello, worker.nodes | {hello.node}
+        if hello.capture:
+            worker.output.open_capture(hello.capture)
+        is_local = hello.node == self._cluster.driver_node
+        self._server.send(worker.number, self._welcome if is_local else Welcome({}, frozenset()))
+        if worker.job:
+            self._listener.on_import(worker.job)
 
-    def _on_output(self, worker: ActorHandle, data: bytes, offset: int) -> None:
-        text = worker.note_output(data, offset)
+    def _on_ready(self, worker: Worker) -> None:
+        if self._cluster.avoids(worker.nodes):
+            self._server.call_soon(lambda: self._retire(worker))
+            return
+        self._pool.move(worker, State.IDLE)
+        worker.starting_s = worker.since - worker.started_at
+        if worker.job:
+            self._send_job(worker)
+        else:
+            self._balance()
+
+    def _answer(self, worker: Worker, message: Message) -> None:
+        if worker.job:
+            reply = reply_to(message, worker.job, self._listener)
+            self._server.send(worker.number, reply)
+            worker.since = time.monotonic()
+            if reply is Reply.STOP or reply is Reply.PAUSE:
+                worker.deadline = worker.since + CLEANUP_LIMIT_S
+
+    def _on_output(self, worker: Worker, data: bytes, offset: int | None = None) -> None:
+        text = worker.output.add(data, offset)
         if text and worker.job:
             self._listener.on_output(worker.job, text)
 
-    def _on_exit(self, worker: ActorHandle, ending: Exit) -> None:
+    def _on_exit(self, worker: Worker, ending: Exit) -> None:
+        was_aborted, failure = worker.state is State.ABORTING, ending.failure
         job = self._pool.take_job_from(worker)
+        assert job
         self._stalls.note_exit(worker)
-        worker.deadline, worker.since = None, time.monotonic()
-        reuse = self._executor_config.reuse_actors
+        if failure:
+            failure = self._faults.judge(worker, job, failure, self._neighbours_of(worker))
+        reuse, shape = self._executor_config.reuse_actors, worker.shape
         # A process keeps the GPU memory that its last trial took.
-        may_reuse = not worker.resources["gpu"] if reuse == "auto" else reuse
-        if worker.is_aborted or not (may_reuse and ending.is_reusable):
-            self._retire(worker)
-        elif not worker.is_leaving:
-            self._pool.idle.append(worker)
-        if job and ending.is_declined and not worker.is_aborted:
-            self.start(job)
-        elif job:
-            self._assign_idle()
-            self._listener.on_exit(job, ending.failure)
+        may_reuse = (not shape.asked["gpu"] if reuse == "auto" else reuse) and shape.reserved == shape.asked
+        if may_reuse and ending.is_reusable and not was_aborted and not self._cluster.avoids(worker.nodes):
+            self._pool.move(worker, State.IDLE)
+        else:
+            self._send_away(worker)
+        self._note_stored(worker, job)
+        if ending.is_declined and not was_aborted:
+            self._queue(job)
+        else:
+            self._balance()
+            self._listener.on_exit(job, failure)
 
-    def _assign_idle(self) -> None:
-        for worker in list(self._pool.idle) if self._pool.starting else ():
-            if self._pool.steal_job(worker):
-                self._send_job(worker)
-            elif self._pool.blocks_other_shape(worker):
-                self._retire(worker)
+    def _note_stored(self, worker: Worker, job: Job) -> None:
+        if worker.hello and not worker.hello.has_folder and job.trial in self._unstored:
+            self._unstored.remove(job.trial)
+            if successor := self._held.pop(job.trial, None):
+                self._queue(successor)
 
-    def _retire(self, worker: ActorHandle) -> None:
-        if not worker.is_leaving:
-            self._pool.withdraw(worker)
-            worker.send(Retire())
-            worker.deadline = time.monotonic() + (CLEANUP_LIMIT_S if worker.is_ready else 0)
+    def _neighbours_of(self, worker: Worker) -> int:
+        others = (each for each in self._pool.workers.values() if each.hello and each is not worker)
+        return sum(not each.nodes.isdisjoint(worker.nodes) for each in others)
 
-    def _on_actor_ended(self, worker: ActorHandle, error: BaseException | None) -> None:
-        """Its one Ray call has ended. The trial is blamed, unless the actor never started or its node is gone."""
-        was_expected = worker.is_leaving
-        self._pool.withdraw(worker)
-        worker.deadline = None
-        if worker.connection:
-            self._server.drain_and_drop(worker.connection)
-        self._on_output(worker, worker.unsent_output(), 0)
-        if error:
-            worker.kill_if_local()
-        if worker.hello is None and not was_expected:
-            self._on_failed_start(worker, error)
-        elif error and worker.hello and self._cluster.may_grow:
-            self._when_done(worker.clean_up_remotely(), lambda clearing: self._on_node_checked(worker, error, clearing))
-        elif worker.job:
+    def _retire(self, worker: Worker) -> None:
+        """For one that runs no trial. A job that it was to run goes to another."""
+        if worker.state is State.IDLE:
+            self._send_away(worker)
+        elif worker.state in BEFORE_IDLE:
+            if job := self._pool.take_job_from(worker):
+                self._pool.waiting[job] = worker.shape
+            if worker.hello:
+                self._actors.kill(worker)
+            self._remove(worker)
+
+    def _send_away(self, worker: Worker) -> None:
+        self._pool.move(worker, State.RETIRING)
+        self._server.send(worker.number, Retire())
+        worker.deadline = worker.since + CLEANUP_LIMIT_S
+
+    def _on_actor_ended(self, worker: Worker, error: BaseException | None, code: int | None) -> None:
+        if worker.state is State.REMOVED:
+            return
+        self._server.dismiss(worker.number)
+        has_crashed = worker.state is not State.RETIRING or error is not None or code is not None
+        neighbours = self._neighbours_of(worker) if worker.job else 0
+        self._pool.move(worker, State.ENDED)
+        self._on_output(worker, worker.output.unsent())
+
+        def on_cleared(output: bytes | None) -> None:
+            self._on_output(worker, output or b"")
+            if output is None:
+                worker.failure = Failure("its node was lost", str(error), FailureSource.NODE)
+            elif worker.job and not worker.failure:
+                worker.failure = self._faults.judge(worker, worker.job, cause_of_death(worker, error, code), neighbours)
             # A shutdown signals every process, and the driver's signal may come a moment after this death.
-            self._pending_failures.append((time.monotonic() + _TICK_S / 2, worker, worker.cause_of_death(error)))
+            worker.deadline = worker.since + _TICK_S
+
+        if worker.hello is None:
+            self._faults.on_failed_start(worker, error)
+            if job := self._pool.take_job_from(worker):
+                self._pool.waiting[job] = worker.shape
+        if worker.hello and has_crashed:
+            self._actors.clear_after(worker, on_cleared)
         else:
-            self._remove_worker(worker, None)
+            self._remove(worker)
+        self._balance()
 
-    def _on_node_checked(self, worker: ActorHandle, error: BaseException, clearing: Future[bytes]) -> None:
-        if clearing.exception():
-            self._remove_worker(worker, Failure("its node was lost", str(error), FailureSource.WORKER))
-        else:
-            self._on_output(worker, clearing.result(), 0)
-            self._remove_worker(worker, worker.cause_of_death(error))
-
-    def _on_failed_start(self, worker: ActorHandle, error: BaseException | None) -> None:
-        if worker.since > self._last_failed_start:  # a lost node takes all its starting actors at once
-            self._failed_starts += 1
-            self._last_failed_start = time.monotonic()
-        if self._failed_starts >= _FAILED_STARTS:
-            raise TunerError(
-                "Ray cannot start an actor. Check that every node has the same Python and the same version "
-                f"of tuner-hpo, then resume. Ray said: {error}"
-            )
-        self._remove_worker(worker, Failure("its actor did not start", str(error), FailureSource.WORKER))
-
-    def _remove_worker(self, worker: ActorHandle, failure: Failure | None) -> None:
-        del self._pool.workers[worker.number]
-        worker.release()
+    def _remove(self, worker: Worker) -> None:
+        self._pool.move(worker, State.REMOVED)
+        self._server.dismiss(worker.number)
+        self._files.forget(worker.number)
+        self._actors.release(worker)
+        worker.output.close()
         if job := self._pool.take_job_from(worker):
-            self._listener.on_exit(job, worker.cleanup_timeout or failure)
+            self._note_stored(worker, job)
+            self._listener.on_exit(job, worker.failure)
+
+    def _on_deadline(self, worker: Worker) -> None:
+        if worker.state is State.ENDED:
+            self._remove(worker)
+            return
+        if worker.state is State.BUSY:  # its exit may still come, and must not make it idle
+            self._pool.move(worker, State.ABORTING)
+        reason = "it did not finish cleaning up in time, and its process was killed"
+        worker.deadline, worker.failure = None, Failure(reason, reason)
+        self._actors.kill(worker)
+
+    def _leave_avoided_nodes(self) -> None:
+        for worker in [each for each in self._pool.workers.values() if self._cluster.avoids(each.nodes)]:
+            if worker.state is not State.BUSY:
+                self._retire(worker)
+            elif worker.job and not worker.nodes.isdisjoint(self._cluster.draining):
+                self._listener.on_draining(worker.job)
+        self._balance()
 
     def _tick(self) -> None:
         now = time.monotonic()
         self._next_tick = now + _TICK_S
-        self._cluster.refresh()
-        while self._pending_failures and self._pending_failures[0][0] <= now:
-            _, worker, failure = self._pending_failures.pop(0)
-            self._remove_worker(worker, failure)
-        for worker in self._pool.workers.values():
-            if worker.deadline and worker.deadline <= now:
-                worker.kill()
-        for worker in [worker for worker in self._pool.idle if now - worker.since > _IDLE_S]:
+        self._cluster.refresh(self._questions, on_draining=self._leave_avoided_nodes)
+        self._actors.tick()
+        for worker in [each for each in self._pool.workers.values() if each.deadline and each.deadline <= now]:
+            self._on_deadline(worker)
+        for worker in self._pool.tick():
             self._retire(worker)
-        self._assign_idle()
-        for warning in self._stalls.check(now):
-            self._listener.on_warning(warning)
+        if self._cluster.faulty:
+            self._leave_avoided_nodes()
+        self._balance()
+        self._stalls.check(now)

@@ -1,96 +1,118 @@
-"""Which actor gets which job, and how many actors there are."""
+"""Which worker gets which job, and how many workers to ask for. It calls nothing: the executor acts on its answers."""
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections import Counter
 from collections.abc import Callable
 
-from tuner.execution.ray.actor_handle import ActorHandle
-from tuner.execution.ray.cluster import Cluster
+from tuner.execution.ray.worker import Shape, State, Worker
 from tuner.model.executor import Job
-from tuner.model.resources import Resources
 
-_OVERDUE_S = 5.0  # an actor that is not up by then is probably waiting for resources that others hold
+MAX_REQUESTS = 200  # waiting at once; Ray tries each again and again
+_REQUESTS_A_TICK = 16
+_OVERDUE_S = 5.0
+_IDLE_S = 60.0
 
 
 class Pool:
-    """Every worker is starting, idle, busy or leaving. A starting one may already have its job.
+    """Resources are reserved first, and a config is chosen only once they are. So a trial never queues in Ray.
 
-    A job's shape is the resources that it asks for. A worker takes only jobs of its own shape.
+    The exception is a job of a shape that was not foreseen, which waits here. `limit` gives the most workers of a
+    shape that there could be.
     """
 
-    def __init__(self, cluster: Cluster, spawn: Callable[[Resources], ActorHandle]) -> None:
-        self._cluster, self._spawn = cluster, spawn
-        self.workers: dict[int, ActorHandle] = {}
-        self.idle: list[ActorHandle] = []
-        self.starting: list[ActorHandle] = []
-        self.by_job: dict[Job, ActorHandle] = {}
-        self._jobs_of_shape: Counter[Resources] = Counter()
-        self._blocked: set[ActorHandle] = set()  # still waiting for resources, after an idle worker took their job
-        self._last_shape: Resources | None = None
+    def __init__(self, limit: Callable[[Shape], float]) -> None:
+        self._limit, self._numbers = limit, itertools.count()
+        self.workers: dict[int, Worker] = {}
+        self.by_state: dict[State, dict[Worker, None]] = {state: {} for state in State}  # each oldest first
+        self.by_job: dict[Job, Worker] = {}
+        self.waiting: dict[Job, Shape] = {}
+        self.expected = 0  # how many more jobs could start now
+        self.next_shape: Shape | None = None  # theirs, as far as it is known
+        self._max_requests = _REQUESTS_A_TICK
+        self._requested, self._placed, self._idle = (
+            self.by_state[state] for state in (State.REQUESTED, State.PLACED, State.IDLE)
+        )
 
     def has_room(self) -> bool:
-        shape = self._last_shape
-        if self.idle or shape is None or not self.by_job:
-            return True
-        shapes = self._jobs_of_shape + Counter([shape, *(worker.resources for worker in self._blocked)])
-        if sum(count / (self._cluster.slots(each) or 0.5) for each, count in shapes.items()) <= 1 + 1e-9:
-            return True
-        if self._cluster.may_grow and not self.starting:
-            self._add(shape)  # a request that waits is what makes an autoscaler add a node
-        return False
+        return not self.waiting and bool(self._idle or self._placed or self.next_shape is None)
 
-    def assign(self, job: Job) -> ActorHandle:
-        self._last_shape = job.resources
-        worker = next((each for each in self.idle if each.resources == job.resources), None)
-        if worker:
-            self.idle.remove(worker)
-        worker = worker or self._add(job.resources)
-        worker.job, self.by_job[job] = job, worker
-        self._jobs_of_shape[job.resources] += 1
+    def add(self, shape: Shape) -> Worker:
+        worker = Worker(next(self._numbers), shape)
+        self.workers[worker.number], self._requested[worker] = worker, None
         return worker
 
-    def take_job_from(self, worker: ActorHandle) -> Job | None:
+    def move(self, worker: Worker, state: State) -> None:
+        del self.by_state[worker.state][worker]
+        worker.move(state)
+        if state is State.REMOVED:
+            del self.workers[worker.number]
+        else:
+            self.by_state[state][worker] = None
+
+    def take_job_from(self, worker: Worker) -> Job | None:
         job, worker.job = worker.job, None
         if job:
             del self.by_job[job]
-            self._jobs_of_shape[job.resources] -= 1
         return job
 
-    def mark_ready(self, worker: ActorHandle) -> None:
-        self.starting.remove(worker)
-        self._blocked.discard(worker)
-        worker.is_ready, worker.starting_s = True, time.monotonic() - worker.since
-        if worker.job is None:
-            self.idle.append(worker)
+    def assign_next(self) -> Worker | None:
+        """Give a job to an idle or placed worker. An idle one also takes that of one that is slow to start."""
+        for job, shape in self.waiting.items():
+            spare = itertools.chain(self._idle, self._placed)
+            if worker := next((each for each in spare if each.shape == shape), None):
+                del self.waiting[job]
+                return self._give(worker, job)
+        for slow in self._overdue() if self._idle else ():
+            if worker := next((each for each in self._idle if each.shape == slow.shape), None):
+                return self._give(worker, self.take_job_from(slow))
+        return None
 
-    def steal_job(self, worker: ActorHandle) -> bool:
-        """Give an idle worker the job of one that is slow to start."""
-        for slow in self.starting:
-            is_overdue = time.monotonic() - slow.since > _OVERDUE_S
-            if slow.job and slow.resources == worker.resources and (is_overdue or not worker.has_worked):
-                self.idle.remove(worker)
-                worker.job, self.by_job[slow.job], slow.job = slow.job, worker, None
-                if is_overdue and worker.has_worked:
-                    self._blocked.add(slow)
-                return True
-        return False
+    def in_the_way(self) -> list[Worker]:
+        """Spare workers whose resources a job of another shape may be waiting for."""
+        if not self.waiting:
+            return []
+        shapes = list(self.waiting.values())
+        return [each for each in (*self._idle, *self._placed, *self._requested) if each.shape not in shapes]
 
-    def blocks_other_shape(self, worker: ActorHandle) -> bool:
-        """Whether a job of another shape may be waiting for this idle worker's resources."""
-        return any(slow.job and slow.resources != worker.resources for slow in self.starting)
+    def missing(self) -> list[Shape]:
+        """What to request: a worker for each waiting job, and then for those that are expected."""
+        shape, needed = self.next_shape, []
+        if self.waiting:
+            needed = [*(Counter(self.waiting.values()) - Counter(each.shape for each in self._requested)).elements()]
+        if shape is None or any(each != shape for each in self.waiting.values()):
+            return needed
+        leaving = len(self.by_state[State.RETIRING]) + len(self.by_state[State.ENDED])
+        count = min(
+            self.expected - self._spare(),
+            self._max_requests - len(self._requested),
+            self._limit(shape) - len(self.workers) + leaving,
+        )
+        return [shape] * int(max(count, len(needed)))
 
-    def withdraw(self, worker: ActorHandle) -> None:
-        """It takes no more jobs."""
-        worker.is_leaving = True
-        self._blocked.discard(worker)
-        for group in (self.idle, self.starting):
-            if worker in group:
-                group.remove(worker)
+    def tick(self) -> list[Worker]:
+        """Gives the workers that are no longer needed. Requests that go on waiting make room for more."""
+        self._max_requests = min(len(self._requested) + _REQUESTS_A_TICK, MAX_REQUESTS)
+        now = time.monotonic()
+        shapes = list(self.waiting.values())
+        unstarted = [*reversed(self._requested), *self._placed]
+        for shape in shapes:
+            if oldest := next((each for each in reversed(unstarted) if each.shape == shape), None):
+                unstarted.remove(oldest)
+        surplus = unstarted[: max(self._spare() - self.expected, 0)]
+        return surplus + [worker for worker in self._idle if now - worker.since > _IDLE_S]
 
-    def _add(self, resources: Resources) -> ActorHandle:
-        worker = self._spawn(resources)
-        self.workers[worker.number] = worker
-        self.starting.append(worker)
+    def _spare(self) -> int:
+        return len(self._requested) + len(self._placed) + len(self._idle) - len(self.waiting)
+
+    def _overdue(self) -> list[Worker]:
+        before = time.monotonic() - _OVERDUE_S
+        starting = (*self.by_state[State.STARTING], *self.by_state[State.IMPORTING])
+        return [worker for worker in starting if worker.job and worker.started_at < before]
+
+    def _give(self, worker: Worker, job: Job | None) -> Worker:
+        assert job
+        worker.job, self.by_job[job] = job, worker
         return worker

@@ -1,1 +1,1 @@
-"""The socket between the driver and its workers."""
+"""The connections between the driver and its workers."""

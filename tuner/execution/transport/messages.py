@@ -1,28 +1,25 @@
-"""The messages between the driver and its actors, as pickles that MessagePack frames.
-
-A Ray call for each result costs more than a socket does, and would leave the actor deaf while
-user code holds its main thread. So an actor makes one long Ray call, and talks over a loopback socket.
-"""
+"""What the driver and a worker tell each other, beside the jobs, results and replies of `model/executor.py`."""
 
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterator
 from typing import Any, NamedTuple
-
-import msgpack
 
 from tuner.model.executor import Failure, Reply, Report
 
-TOKEN_SIZE = 32
-
 
 class Hello(NamedTuple):
-    worker: int
     node: str
-    pid: int
     capture: str | None  # the file of its output, if the driver's node has it
     capture_descriptor: int
+    has_folder: bool  # it writes straight into the experiment's folder
+
+
+class Welcome(NamedTuple):
+    """The driver's environment, which only a worker on the driver's own node is given."""
+
+    environment: dict[str, str]
+    changed: frozenset[str]  # the names that the script has set
 
 
 class Ready(NamedTuple):
@@ -36,6 +33,10 @@ class Output(NamedTuple):
 
 class Unwinding(NamedTuple):
     """An abort has reached Python code, so the trial deserves time to clean up."""
+
+
+class Storing(NamedTuple):
+    """The user's code has ended, and its files are being sent. That may take any time."""
 
 
 class Exit(NamedTuple):
@@ -58,21 +59,13 @@ class Retire(NamedTuple):
     pass
 
 
-def frame(message: Any) -> bytes:
+def encode(message: Any) -> bytes:
     # Pickling a class by name costs more than all the rest, so the commonest messages go without one.
     kind = type(message)
-    data = pickle.dumps(message.value if kind is Reply else tuple(message) if kind is Report else message, 5)
-    return msgpack.packb(data)
+    return pickle.dumps(message.value if kind is Reply else tuple(message) if kind is Report else message, 5)
 
 
-class Decoder:
-    """Gives the messages in a stream of bytes, each once it is whole."""
-
-    def __init__(self) -> None:
-        self._frames = msgpack.Unpacker(read_size=65536, max_buffer_size=0)  # 0 is no limit
-
-    def feed(self, data: bytes) -> Iterator[Any]:
-        self._frames.feed(data)
-        for message in map(pickle.loads, self._frames):
-            kind = type(message)
-            yield Reply(message) if kind is int else Report._make(message) if kind is tuple else message
+def decode(data: bytes) -> Any:
+    message = pickle.loads(data)
+    kind = type(message)
+    return Reply(message) if kind is int else Report._make(message) if kind is tuple else message

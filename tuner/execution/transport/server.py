@@ -1,55 +1,127 @@
-"""The driver's end of the actors' sockets: one blocking wait for messages, finished Ray calls and wake-ups."""
+"""The driver's end of its workers' connections: one wait for messages, background calls and wake-ups.
+
+Nothing here waits for a peer. What one is slow to read is kept until it can be written.
+"""
 
 from __future__ import annotations
 
+import errno
 import hmac
+import os
 import secrets
 import selectors
 import socket
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
-from tuner.execution.transport.messages import TOKEN_SIZE, Decoder, frame
+from tuner.errors import InputError
+from tuner.execution.transport import handshake
+from tuner.execution.transport.channel import Channel
+from tuner.execution.transport.handshake import ADMITTED, DISMISSED, GREETING, PORT_VARIABLE, PROOF_SIZE, Purpose
+
+_READ, _READ_AND_WRITE = selectors.EVENT_READ, selectors.EVENT_READ | selectors.EVENT_WRITE
+_ACCEPT_PAUSE_S = 0.2
 
 
-class Connection:
-    def __init__(self, sock: socket.socket) -> None:
-        self.socket = sock
-        self.token = b""  # as much of it as has come
-        self.decoder = Decoder()
-        self.owner: Any = None
+def listen_on(host: str) -> socket.socket:
+    """A node that is known by an address that is not its own, as behind NAT, listens on all that it has."""
+    port, family = os.environ.get(PORT_VARIABLE) or "0", socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        try:
+            return socket.create_server((host, int(port)), family=family, backlog=4096)
+        except OSError as error:
+            if error.errno != errno.EADDRNOTAVAIL:
+                raise
+            return socket.create_server(("", int(port)), family=family, backlog=4096)
+    except (OSError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"The driver cannot listen for its workers on {host}, port {port} ({error}). "
+            f"Set {PORT_VARIABLE} to the number of a free port, or unset it."
+        ) from None
 
-    def send(self, message: Any) -> None:
-        with suppress(OSError):  # its death is reported by Ray, with the cause
-            self.socket.sendall(frame(message))
+
+@dataclass(eq=False, slots=True)
+class _Peer:
+    """A worker, whether or not it is connected now."""
+
+    number: int
+    channel: Channel = field(default_factory=Channel)
+    connection: socket.socket | None = None
+    unwritten: bytearray = field(default_factory=bytearray)
+
+
+@dataclass(eq=False, slots=True)
+class _Stranger:
+    """A connection that has yet to prove itself."""
+
+    connection: socket.socket
+    deadline: float
+    received: bytes = b""
+    proof: bytes = b""  # that it owes, once it has been challenged
 
 
 class TransportServer:
-    def __init__(self, on_message: Callable[[Connection, Any], None]) -> None:
-        self._on_message, self._thread = on_message, threading.get_ident()
-        self.token = secrets.token_bytes(TOKEN_SIZE)
-        self._server = socket.create_server(("127.0.0.1", 0), backlog=1024)
-        self.port: int = self._server.getsockname()[1]
-        self._wake_reader, self._wake_writer = socket.socketpair()
-        self._wake_writer.setblocking(False)
+    """`on_message` and `on_file_connection` are given the worker's number first."""
+
+    def __init__(
+        self,
+        listening: socket.socket,
+        on_message: Callable[[int, Any], None],
+        on_file_connection: Callable[[int, socket.socket], None],
+    ) -> None:
+        self._listening, self._on_message, self._on_file_connection = listening, on_message, on_file_connection
+        self.token, self.port = secrets.token_bytes(32), listening.getsockname()[1]
+        self._peers: dict[int, _Peer] = {}
+        self._strangers: dict[_Stranger, None] = {}  # oldest first
+        self._accepts_again_at: float | None = None
+        self._thread = threading.get_ident()
         self._calls: deque[Callable[[], None]] = deque()
+        self._wake_reader, self._wake_writer = socket.socketpair()
         self._selector = selectors.DefaultSelector()
-        self._selector.register(self._server, selectors.EVENT_READ)
-        self._selector.register(self._wake_reader, selectors.EVENT_READ)
+        for each in (listening, self._wake_reader, self._wake_writer):
+            each.setblocking(False)
+        self._selector.register(listening, _READ)
+        self._selector.register(self._wake_reader, _READ)
+
+    def admit(self, worker: int) -> None:
+        self._peers[worker] = _Peer(worker)
+
+    def dismiss(self, worker: int) -> None:
+        """Handle what it has already sent, and refuse it from now on."""
+        if peer := self._peers.get(worker):
+            while self._read(peer):
+                pass
+            self._disconnect(peer)
+            self._peers.pop(worker, None)
+
+    def is_admitted(self, worker: int) -> bool:
+        return worker in self._peers
+
+    def send(self, worker: int, message: Any) -> None:
+        if peer := self._peers.get(worker):
+            self._write(peer, peer.channel.frame(message))
 
     def wait(self, timeout_s: float) -> None:
-        for key, _ in self._selector.select(0 if self._calls else timeout_s):
-            if key.data is not None:
-                self._read(key.data)
-            elif key.fileobj is self._wake_reader:
-                self._wake_reader.recv(4096)
-            else:
+        for key, events in self._selector.select(0 if self._calls else timeout_s):
+            if type(peer := key.data) is _Peer:
+                if events & selectors.EVENT_WRITE and key.fileobj is peer.connection:
+                    self._flush(peer)
+                self._read(peer)
+            elif key.data:
+                self._read_stranger(key.data)
+            elif key.fileobj is self._listening:
                 self._accept()
+            else:
+                self._wake_reader.recv(4096)
         for _ in range(len(self._calls)):
             self._calls.popleft()()
+        if self._strangers or self._accepts_again_at:
+            self._tidy_up(time.monotonic())
 
     def call_soon(self, call: Callable[[], None]) -> None:
         """From any thread: have `wait` make this call."""
@@ -61,45 +133,120 @@ class TransportServer:
         with suppress(OSError):
             self._wake_writer.send(b"!")
 
-    def drain_and_drop(self, connection: Connection) -> None:
-        """Handle what a dead process had already sent."""
-        while self._read(connection):
-            pass
-        self._drop(connection)
-
     def close(self) -> None:
+        self._listening.close()  # first, so that a worker that reconnects is refused
         for key in list((self._selector.get_map() or {}).values()):
             key.fileobj.close()  # type: ignore[union-attr]
         self._selector.close()
         self._wake_writer.close()
+        self._peers.clear()
 
     def _accept(self) -> None:
-        with suppress(ConnectionError):
-            sock, _ = self._server.accept()
-            sock.settimeout(None)  # under a script's default timeout, a read that is not to wait would
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self._selector.register(sock, selectors.EVENT_READ, Connection(sock))
+        while True:
+            try:
+                connection, _ = self._listening.accept()
+            except (BlockingIOError, ConnectionError):
+                return
+            except OSError:  # no descriptors are left, and the connection stays in the queue until there are
+                self._selector.unregister(self._listening)
+                self._accepts_again_at = time.monotonic() + _ACCEPT_PAUSE_S
+                return
+            connection.setblocking(False)
+            with suppress(OSError):
+                handshake.configure(connection)
+            stranger = _Stranger(connection, time.monotonic() + handshake.HANDSHAKE_LIMIT_S)
+            self._strangers[stranger] = None
+            self._selector.register(connection, _READ, stranger)
 
-    def _read(self, connection: Connection) -> bool:
+    def _tidy_up(self, now: float) -> None:
+        while self._strangers and (oldest := next(iter(self._strangers))).deadline < now:
+            self._part_with(oldest).close()
+        if self._accepts_again_at and self._accepts_again_at < now:
+            self._accepts_again_at = None
+            self._selector.register(self._listening, _READ)
+
+    def _read_stranger(self, stranger: _Stranger) -> None:
+        size = GREETING.size + (PROOF_SIZE if stranger.proof else 0)
         try:
-            data = connection.socket.recv(65536, socket.MSG_DONTWAIT)
+            data = stranger.connection.recv(size - len(stranger.received))
+            stranger.received += data
+            if not data:
+                raise ConnectionResetError
+            if len(stranger.received) < size:
+                return
+            if not stranger.proof:
+                challenge, stranger.proof = handshake.challenge_for(self.token, stranger.received)
+                stranger.connection.sendall(challenge)
+                return
+            if not hmac.compare_digest(stranger.received[GREETING.size :], stranger.proof):
+                raise PermissionError
+            purpose, worker, _ = GREETING.unpack_from(stranger.received)
+            stranger.connection.sendall(ADMITTED if worker in self._peers else DISMISSED)
+        except BlockingIOError:
+            return
+        except OSError:
+            self._part_with(stranger).close()
+            return
+        connection = self._part_with(stranger)
+        if worker not in self._peers:
+            connection.close()
+        elif purpose == Purpose.FILES:
+            self._on_file_connection(worker, connection)
+        else:
+            self._connect(self._peers[worker], connection)
+
+    def _part_with(self, stranger: _Stranger) -> socket.socket:
+        del self._strangers[stranger]
+        self._selector.unregister(stranger.connection)
+        return stranger.connection
+
+    def _connect(self, peer: _Peer, connection: socket.socket) -> None:
+        self._disconnect(peer)
+        peer.connection = connection
+        self._selector.register(connection, _READ, peer)
+        self._write(peer, peer.channel.reconnect())
+
+    def _disconnect(self, peer: _Peer) -> None:
+        """That says nothing of the worker: Ray reports its death, with the cause."""
+        if peer.connection:
+            self._selector.unregister(peer.connection)
+            peer.connection.close()
+            peer.connection = None
+            peer.unwritten.clear()
+
+    def _read(self, peer: _Peer) -> bool:
+        try:
+            data = peer.connection.recv(65536) if peer.connection else b""
         except BlockingIOError:
             return False
         except OSError:
             data = b""
-        is_open = bool(data)
-        if (missing := TOKEN_SIZE - len(connection.token)) > 0:
-            connection.token, data = connection.token + data[:missing], data[missing:]
-            # Nothing is unpickled for a process that does not know the token.
-            is_open &= len(connection.token) < TOKEN_SIZE or hmac.compare_digest(connection.token, self.token)
-        if not is_open:
-            self._drop(connection)
+        if not data:
+            self._disconnect(peer)
             return False
-        for message in connection.decoder.feed(data):
-            self._on_message(connection, message)
+        for message in peer.channel.feed(data):
+            self._on_message(peer.number, message)
+        self._write(peer, peer.channel.acknowledgement())
         return True
 
-    def _drop(self, connection: Connection) -> None:
-        if connection.socket.fileno() >= 0:
-            self._selector.unregister(connection.socket)
-            connection.socket.close()
+    def _write(self, peer: _Peer, data: bytes) -> None:
+        if not data or peer.connection is None:
+            return
+        if peer.unwritten:
+            peer.unwritten += data
+        elif (written := _write_some(peer.connection, data)) < len(data):
+            peer.unwritten += data[written:]
+            self._selector.modify(peer.connection, _READ_AND_WRITE, peer)
+
+    def _flush(self, peer: _Peer) -> None:
+        assert peer.connection
+        del peer.unwritten[: _write_some(peer.connection, peer.unwritten)]
+        if not peer.unwritten:
+            self._selector.modify(peer.connection, _READ, peer)
+
+
+def _write_some(connection: socket.socket, data: bytes | bytearray) -> int:
+    try:
+        return connection.send(data)
+    except OSError:  # it is full, or else broken, which the next read finds
+        return 0

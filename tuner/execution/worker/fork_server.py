@@ -7,13 +7,11 @@ It talks to the driver between trials, and its child does during one.
 from __future__ import annotations
 
 import ctypes
-import dataclasses
 import os
 import pickle
 import socket
 import sys
 import tempfile
-import threading
 import traceback
 from collections.abc import Callable
 from functools import partial
@@ -21,7 +19,8 @@ from typing import Any, NamedTuple, NoReturn
 
 from tuner.execution.after_import import AfterImport
 from tuner.execution.processes import kill_children
-from tuner.execution.transport.client import DriverClient, SocketStream
+from tuner.execution.transport.client import DriverClient, Handover
+from tuner.execution.transport.handshake import DriverAddress
 from tuner.execution.transport.messages import CannotFork, Exit, Ready
 from tuner.execution.transport.output_capture import OutputCapture
 from tuner.execution.worker.forking import ParentState
@@ -30,16 +29,23 @@ from tuner.execution.worker.payload import TRAINABLE
 from tuner.execution.worker.preload import DeferredImports, leading_imports, preload
 from tuner.execution.worker.script_exit import finish_as_a_script_would
 from tuner.model.executor import Failure, FailureSource, Job
-from tuner.storage.transfer import RemoteFiles
 
 _PR_SET_CHILD_SUBREAPER = 36
 _CALLS_RAY = "it calls Ray"
 
 
-class Descriptors(NamedTuple):
-    driver: int
+class Inheritance(NamedTuple):
+    """What the actor passes on. The last two are descriptors."""
+
+    config: WorkerConfig
+    address: DriverAddress
+    handover: Handover
+    connection: int
     capture: int
-    files: int | None  # on a node without the experiment's folder: the actor, which reaches that through Ray
+
+    @property
+    def descriptors(self) -> tuple[int, ...]:
+        return self.connection, self.capture, self.config.payload.descriptor
 
 
 class _Outcome(NamedTuple):
@@ -55,17 +61,16 @@ class _CallsRay(BaseException):
 
 
 def main() -> None:
-    _ForkServer(*pickle.load(sys.stdin.buffer)).serve()
+    _ForkServer(pickle.load(sys.stdin.buffer)).serve()
 
 
 class _ForkServer:
-    def __init__(self, config: WorkerConfig, descriptors: Descriptors) -> None:
-        for descriptor in (*descriptors, config.payload.descriptor):
-            if descriptor is not None:
-                os.set_inheritable(descriptor, False)
-        self._config = _with_remote_files(config, descriptors.files)
-        self._stream = SocketStream(socket.socket(fileno=descriptors.driver))
-        self._link = DriverClient(self._stream, OutputCapture(descriptors.capture))
+    def __init__(self, inherited: Inheritance) -> None:
+        for descriptor in inherited.descriptors:
+            os.set_inheritable(descriptor, False)
+        self._config, connection = inherited.config, socket.socket(fileno=inherited.connection)
+        self._link = DriverClient(inherited.address, connection, OutputCapture(inherited.capture))
+        self._link.take_over(inherited.handover)
         self._outcomes = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._libc = ctypes.CDLL(None)
         self._libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # what a trial leaves running becomes our child
@@ -125,14 +130,15 @@ class _ForkServer:
     def _run_in_child(self, job: Job) -> _Outcome:
         if (child := os.fork()) == 0:
             self._be_child(job)
-        while os.wait()[0] != child:
+        while (ended := os.wait())[0] != child:
             pass
         kill_children()
         descriptor = self._outcomes.fileno()
         size = os.fstat(descriptor).st_size
         if not size:  # it crashed, perhaps halfway through a message, so the worker ends as well
-            os._exit(1)
-        outcome = pickle.loads(os.pread(descriptor, size, 0))
+            os._exit(128 + os.WTERMSIG(ended[1]) if os.WIFSIGNALED(ended[1]) else 1)
+        outcome, handover = pickle.loads(os.pread(descriptor, size, 0))
+        self._link.take_over(handover)
         os.ftruncate(descriptor, 0)
         if not outcome.obstacle and (what := self._parent.shared.change()):
             return outcome._replace(imports=[], obstacle=f"its trials would share {what} that its imports make")
@@ -141,7 +147,6 @@ class _ForkServer:
     def _be_child(self, job: Job) -> NoReturn:
         try:
             self._pid = os.getpid()
-            self._stream.keep_from_forks()
             self._parent.set_up_child()
             sys.meta_path.insert(0, imports := DeferredImports())
             self._runner = JobRunner(self._config, self._link, self._find)
@@ -156,8 +161,7 @@ class _ForkServer:
             os._exit(1)
 
     def _leave(self, outcome: _Outcome) -> NoReturn:
-        self._link.hand_back()
-        os.pwrite(self._outcomes.fileno(), pickle.dumps(outcome), 0)
+        os.pwrite(self._outcomes.fileno(), pickle.dumps((outcome, self._link.hand_over())), 0)
         os._exit(0)
 
     def _intercept_ray(self, ray: Any) -> None:
@@ -173,22 +177,3 @@ class _ForkServer:
         why = "it calls Ray, so it goes on in a process that is connected to Ray"
         ending = Exit(Failure(why, why, FailureSource.WORKER)) if self._runner.has_reported else Exit(is_declined=True)
         return self._leave(_Outcome(ending, [], _CALLS_RAY))
-
-
-def _with_remote_files(config: WorkerConfig, descriptor: int | None) -> WorkerConfig:
-    if descriptor is None:
-        return config
-    from multiprocessing.connection import Connection
-
-    actor, lock = Connection(descriptor), threading.Lock()
-
-    def call(*request: Any) -> Any:
-        with lock:
-            actor.send(request)
-            answer = actor.recv()
-        if isinstance(answer, Exception):
-            raise answer
-        return answer
-
-    files = RemoteFiles(config.remote_folder, config.executor_config.files, call)
-    return config._replace(executor_config=dataclasses.replace(config.executor_config, files=files))

@@ -18,7 +18,7 @@ from tuner.execution.config import ExecutorConfig
 from tuner.execution.processes import kill_descendants, scratch_folder
 from tuner.execution.script.code_shipping import Sources
 from tuner.execution.transport.client import DriverClient
-from tuner.execution.transport.messages import Exit, Unwinding
+from tuner.execution.transport.messages import Exit, Storing, Unwinding
 from tuner.execution.trial.attempt import Attempt
 from tuner.execution.trial.failures import failure_of
 from tuner.execution.trial.trainable_cache import NeedsNewProcess, TrainableCache
@@ -99,6 +99,8 @@ class JobRunner:
         if self._is_shared and len(job.resources.bundles) > 1:
             gc.collect()  # a forgotten handle would keep an actor in the next trial's bundles
         signal.signal(_ABORT_SIGNAL, self._on_abort_signal)  # the trial may have taken it over
+        if files.has_unstored(job.trial):
+            self._link.send(Storing())
         try:
             files.end_attempt(job.trial)
         except TunerError as error:
