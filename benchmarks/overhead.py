@@ -22,9 +22,13 @@ RATES = [  # case, label, peer, the least ratio aimed for
     ("median", "Median rule, 300 trials of up to 20 steps, results/s", "ray.tune", 5),
     ("asha", "ASHA, likewise", "ray.tune", 5),
     ("pbt", "PBT, 8 trials of 60 steps, interval 2, steps/s", "ray.tune", 5),
+    ("remote-results", "On other nodes: 8,000 results from 4 trials, results/s", "ray.tune", 5),
+    ("remote-trials", "On other nodes: 1,000 trials of one result, trials/s", "ray.tune", 10),
+    ("remote-shared", "The same with `reuse_actors=True`", "ray.tune", 10),
     ("study-trials", "Durable ask and tell, trials/s", "optuna", 5),
     ("study-results", "Durable ask and tell, results/s", "optuna", 5),
 ]
+TRANSFER = "remote-checkpoint"
 CASE = [sys.executable, "-m", "benchmarks.overhead_cases"]
 IMPORT_OPTUNA = [sys.executable, "-c", "import optuna"]
 TIMES = [  # case, label, ours, peer, the peer's, the least ratio aimed for
@@ -48,8 +52,12 @@ def output_of(command):
     return done.stdout
 
 
+def outcome(library, case):
+    return re.search(r"^outcome=(.+)", output_of([*CASE, library, case]), re.MULTILINE)[1]
+
+
 def rate(library, case):
-    return float(re.search(r"^rate=(\S+)", output_of([*CASE, library, case]), re.MULTILINE)[1])
+    return float(outcome(library, case))
 
 
 def seconds(command):
@@ -66,7 +74,7 @@ def show(label, ours, peer, theirs, ratio, target):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--only", nargs="+", choices=sorted({row[0] for row in RATES + TIMES}))
+    parser.add_argument("--only", nargs="+", choices=sorted({*(row[0] for row in RATES + TIMES), TRANSFER}))
     parser.add_argument("--repeats", type=int, default=3, help="each figure is the median of this many runs")
     options = parser.parse_args()
 
@@ -82,6 +90,8 @@ def main():
         if case in (options.only or [case]):
             ours, theirs = median(seconds, command), median(seconds, peers_command)
             show(label, ours, peer, theirs, theirs / ours, target)
+    if TRANSFER in (options.only or [TRANSFER]):
+        print(f"\nFrom another node, with no shared folder. {outcome('tuner', TRANSFER)}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""One case of the overhead benchmark, under one library, in a process of its own. It prints a rate.
+"""One case of the overhead benchmark, under one library, in a process of its own. It prints the outcome.
 
 python -m benchmarks.overhead_cases tuner trials
 """
@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 
 
 def experiments(tune, schedulers):
@@ -114,9 +115,38 @@ def study_rate(library, case, folder):
     return trials * max(steps, 1) / (time.perf_counter() - began)
 
 
+@contextmanager
+def on_other_nodes():
+    """A head with no CPUs, and two more nodes with one each."""
+    import ray
+    from ray.cluster_utils import Cluster
+
+    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False})
+    try:
+        for _ in range(2):
+            cluster.add_node(num_cpus=1)
+        with ray.init(cluster.address, log_to_driver=False):
+            yield
+    finally:
+        cluster.shutdown()
+
+
+def measure_remote(library, case, folder):
+    os.environ["TUNER_SHARED_FILESYSTEM"] = "0"
+    with on_other_nodes():
+        if case == "checkpoint":
+            from benchmarks import large_checkpoint
+
+            return large_checkpoint.describe(storage_path=folder)
+        results_per_second(library, "one", folder)
+        return results_per_second(library, case, folder)
+
+
 def measure(library, case, folder):
     if case.startswith("study"):
         return study_rate(library, case, folder)
+    if case.startswith("remote-"):
+        return measure_remote(library, case.removeprefix("remote-"), folder)
     if case == "cold":
         return results_per_second(library, "one", folder)
     import ray
@@ -130,4 +160,4 @@ def measure(library, case, folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        print(f"\nrate={measure(*sys.argv[1:], scratch)}")
+        print(f"\noutcome={measure(*sys.argv[1:], scratch)}")

@@ -16,6 +16,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import tuner
+from benchmarks import large_checkpoint
 
 SEARCH = {"metric": "loss", "mode": "min", "search_alg": "random", "seed": 0}
 TRIALS, WORKERS = 100_000, 1_000
@@ -102,21 +103,6 @@ def private_mb(config, data):
     tuner.report(loss=(memory.rss - memory.shared) / 2**20, total=memory.rss / 2**20)
 
 
-def save_or_tick(config):
-    """One trial writes a large checkpoint while the other reports as fast as it can."""
-    flag = os.path.join(config["folder"], "saved")
-    if config["role"] == "tick":
-        while not os.path.exists(flag):
-            tuner.report(loss=0)
-        return
-    blob = os.urandom(2**20) * 1024
-    time.sleep(2)  # the other is under way by then
-    began = time.time()
-    tuner.report({"loss": 0, "began": began}, checkpoint=blob)
-    tuner.report(loss=0, began=began, ended=time.time())
-    open(flag, "w").close()
-
-
 def data(folder):
     import numpy as np
 
@@ -125,14 +111,7 @@ def data(folder):
     frame = tuner.run(trainable, num_samples=6, **shared).dataframe()
     mapped, own = frame[["total", "loss"]].max()
     print(f"A 500 MB parameter: each trial maps {mapped:.0f} MB, of which {own:.0f} are its own")
-    config = {"role": tuner.grid_search(["tick", "save"]), "folder": folder}
-    ticks, saves = tuner.run(save_or_tick, config=config, **shared).trial_dataframes.values()
-    began, ended = saves.iloc[-1][["began", "ended"]]
-    gaps = ticks["timestamp"].diff()[ticks["timestamp"].between(began, ended)]
-    print(
-        f"A 1 GB checkpoint took {ended - began:.1f} s. Meanwhile another trial reported {len(gaps):,} times, "
-        f"and waited {1000 * gaps.max():.0f} ms at the longest"
-    )
+    print(large_checkpoint.describe(storage_path=folder))
 
 
 def main():

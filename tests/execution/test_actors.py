@@ -13,7 +13,7 @@ import pytest
 import ray
 
 import tuner
-from tests.execution.support import file_of, meet, results, statuses, until
+from tests.execution.support import EachTurn, file_of, meet, results, statuses, until
 from tuner.errors import InputError
 from tuner.execution.ray import executor, stalls
 
@@ -170,11 +170,6 @@ def test_a_trials_own_tasks_run_in_its_bundles(run_ray, resources):
     assert results(run_ray(train, resources_per_trial=resources), "is_inside") == [True]
 
 
-class Until(tuner.Stopper):
-    def __init__(self, condition):
-        self.stop_all = condition
-
-
 def test_a_trial_stalled_on_its_own_tasks_is_reported(run_ray, monkeypatch, caplog):
     def train(config):
         @ray.remote(num_cpus=1)
@@ -187,7 +182,7 @@ def test_a_trial_stalled_on_its_own_tasks_is_reported(run_ray, monkeypatch, capl
 
     monkeypatch.setattr(stalls, "_PATIENCE_S", 0.5)
     monkeypatch.setattr(executor, "_UNRESPONSIVE_S", 60)
-    analysis = run_ray(train, stop=Until(lambda: "may be stalled" in caplog.text))
+    analysis = run_ray(train, stop=EachTurn(lambda: "may be stalled" in caplog.text))
     assert "Add a bundle for each" in caplog.text
     assert statuses(analysis) == ["TERMINATED"]
     assert "failed while" not in caplog.text
@@ -203,7 +198,7 @@ def test_waiting_for_other_work_is_reported(run_ray, monkeypatch, caplog):
             ray.util.remove_placement_group(other)
 
     monkeypatch.setattr(stalls, "_PATIENCE_S", 0.5)
-    assert results(run_ray(lambda config: {"x": 1}, stop=Until(make_room)), "x") == [1]
+    assert results(run_ray(lambda config: {"x": 1}, stop=EachTurn(make_room)), "x") == [1]
 
 
 def test_all_output_reaches_the_user_and_the_trials_folder(run_ray, capsys):

@@ -15,10 +15,12 @@ from tests.execution.support import (
     file_of,
     hang,
     hang_holding_the_gil,
+    meet,
     results,
     segfault,
     start_children,
     statuses,
+    until,
 )
 from tuner.execution import processes
 from tuner.execution.ray import executor
@@ -130,6 +132,26 @@ def test_a_crashed_trial_is_retried_from_its_checkpoint(run_ray):
     history = analysis.trial_dataframes[analysis.trials[0].trial_id]
     assert list(history["step"]) == list(history["training_iteration"]) == [1, 2, 3, 4, 5]
     assert list(history["start"]) == [0, 0, 2, 2, 2]
+
+
+@pytest.mark.ray
+def test_a_trial_that_is_killed_beside_another_runs_again_alone_at_no_cost(run_ray, tmp_path, caplog):
+    def train(config):
+        meet(tmp_path, 2)
+        if not config["is_large"]:
+            until((tmp_path / "killed").exists)
+        elif not tuner.get_checkpoint():
+            tuner.report({}, checkpoint=1)
+            (tmp_path / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        running = [trial for trial in tuner.load(tmp_path / "exp").trials if trial.status == "RUNNING"]
+        return {"running": len(running), "threads": os.environ["OMP_NUM_THREADS"]}
+
+    analysis = run_ray(train, config={"is_large": tuner.grid_search([True, False, False])})
+    large = analysis.trials[0]
+    assert statuses(analysis) == ["TERMINATED"] * 3 and large.num_failures == 0
+    assert (large.last_result["running"], large.last_result["threads"]) == (1, "1")
+    assert "t00000 may have run out of memory" in caplog.text
 
 
 def test_a_retry_that_ignores_its_checkpoint_counts_from_one(run_inline, caplog):

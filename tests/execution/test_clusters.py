@@ -2,16 +2,23 @@
 
 import hashlib
 import os
+import pickle
+import random
 import shutil
+import socket
 import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 import ray
 from ray.cluster_utils import Cluster
 
 import tuner
 from tests.execution.support import (
+    EachTurn,
     OnResult,
     assert_none_survive,
     file_of,
@@ -21,6 +28,7 @@ from tests.execution.support import (
     segfault,
     start_children,
     statuses,
+    until,
 )
 from tuner.distributed import data_parallel
 from tuner.execution.ray import internals
@@ -180,23 +188,112 @@ def test_bad_trials_on_other_nodes_are_blamed_heard_and_cleared(run, tmp_path):
     assert_none_survive(tmp_path)
 
 
-def test_a_cluster_that_may_grow_gets_a_warning_and_a_wait(run, cluster, caplog):
+def pending_groups():
+    return sum(group["state"] == "PENDING" for group in ray.util.placement_group_table().values())
+
+
+def test_ray_sees_a_request_for_each_trial_until_a_node_has_come(run, cluster, caplog, tmp_path):
     added = []
 
-    class Grow(tuner.Stopper):
-        def stop_all(self):
-            if "Waiting for the cluster to grow" in caplog.text and not added:
-                added.append(add_node(cluster, rare=1))
-            return False
+    def grow():
+        if not added and "Waiting for the cluster to grow" in caplog.text and pending_groups() == 20:
+            assert tuner.load(tmp_path / "exp").trials == []
+            added.append(add_node(cluster, rare=1))
 
-    analysis = run(
-        lambda config: {"node": ray.get_runtime_context().get_node_id()},
-        num_samples=2,
-        resources_per_trial={"custom_resources": {"rare": 1}},
-        stop=Grow(),
-    )
-    assert results(analysis, "node") == [added[0].node_id] * 2
+    def train(config):
+        if tuner.get_context().get_trial_id() == "t00019":
+            until(lambda: pending_groups() == 0)
+        return {"node": ray.get_runtime_context().get_node_id()}
+
+    rare = {"custom_resources": {"rare": 1}}
+    analysis = run(train, num_samples=20, resources_per_trial=rare, reuse_actors=True, stop=EachTurn(grow))
+    assert results(analysis, "node") == [added[0].node_id] * 20
     assert "asks for 1 rare, 1 CPU, but the cluster's 3 nodes together have 0 rare, 3 CPU" in caplog.text
+    cluster.remove_node(added[0])
+
+
+def test_a_trial_on_a_draining_node_is_saved_and_moved_and_none_starts_there(run, cluster):
+    class Member(tuner.Trainable):
+        def step(self):
+            node = ray.get_runtime_context().get_node_id()
+            is_first = tuner.get_context().get_trial_id() == "t00000"
+            has_moved = getattr(self, "came_from", node) != node
+            return {"node": node, "done": has_moved or not is_first}
+
+        def save_checkpoint(self, folder):
+            return {"node": ray.get_runtime_context().get_node_id()}
+
+        def load_checkpoint(self, saved):
+            self.came_from = saved["node"]
+
+    def drain(result):
+        if not drained:
+            drained.append(result["node"])
+            preemption = ray.core.generated.autoscaler_pb2.DrainNodeReason.Value("DRAIN_NODE_REASON_PREEMPTION")
+            assert ray._raylet.GcsClient(address=cluster.address).drain_node(drained[0], preemption, "spot", 0)[0]
+
+    drained = []
+    settings = {"num_samples": 4, "max_concurrent_trials": 1, "reuse_actors": True, "resources_per_trial": AWAY}
+    analysis = run(Member, **settings, callbacks=[OnResult(drain)])
+    [node] = (node for node in cluster.worker_nodes if node.node_id == drained[0])
+    cluster.remove_node(node)
+    assert statuses(analysis) == ["TERMINATED"] * 4 and drained[0] not in results(analysis, "node")
+    moved = analysis.trials[0]
+    assert list(analysis.trial_dataframes["t00000"]["node"][:-1]) == drained * (moved.iteration - 1)
+    assert Path(analysis.experiment_path, "journal.jsonl").read_text().count('"event":"result"') == moved.iteration + 3
+
+
+def test_killed_helpers_and_dropped_connections_fail_no_trial_and_double_no_row(run, monkeypatch):
+    def train(config):
+        saved, server = tuner.get_checkpoint(), psutil.Process().parent()
+        for step in range(saved.load() if saved else 0, 30):
+            print(f"step {step}")
+            tuner.report({"step": step}, checkpoint=step + 1)
+            if step == 10 and config["victim"]:
+                (server if config["victim"] == "fork server" else server.parent()).kill()
+                hang()
+
+    def drop_connections():
+        while not has_ended.wait(rng.uniform(0, 0.03)):
+            for each in psutil.Process().net_connections("tcp"):
+                if each.laddr.port == port and each.raddr:
+                    with suppress(OSError), socket.socket(fileno=os.dup(each.fd)) as connection:
+                        if connection.getsockname()[1] == port:
+                            connection.shutdown(socket.SHUT_RDWR)
+                            drops.append(1)
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    monkeypatch.setenv("TUNER_PORT", str(port))
+    monkeypatch.setenv("TUNER_SHARED_FILESYSTEM", "0")
+    rng, has_ended, drops = random.Random(0), threading.Event(), []
+    threading.Thread(target=drop_connections, daemon=True).start()
+    try:
+        victims = tuner.grid_search(["fork server", "actor", *[None] * 4])
+        analysis = run(train, config={"victim": victims}, resources_per_trial=AWAY)
+    finally:
+        has_ended.set()
+    assert statuses(analysis) == ["TERMINATED"] * 6 and len(drops) > 20
+    for trial in analysis.trials:
+        assert list(analysis.trial_dataframes[trial.trial_id]["step"]) == list(range(30))
+        assert file_of(trial, "output.log").splitlines() == [f"step {step}" for step in range(30)]
+        assert (trial.num_failures, trial.checkpoint.load()) == (0, 30)
+
+
+def test_the_drivers_environment_stays_on_its_node(run, monkeypatch, tmp_path):
+    def train(config):
+        meet(tmp_path, 3)
+        return {"key": os.environ.get("SERVICE_KEY")}
+
+    def put(value, put=ray.put):
+        sent.append(ray.cloudpickle.dumps(bytes(value) if isinstance(value, pickle.PickleBuffer) else value))
+        return put(value)
+
+    sent = []
+    monkeypatch.setenv("SERVICE_KEY", secret := os.urandom(8).hex())
+    monkeypatch.setattr(ray, "put", put)
+    assert sorted(map(str, results(run(train, num_samples=3), "key"))) == sorted([secret, "None", "None"])
+    assert len(sent) == 2 and not any(secret.encode() in each for each in sent)
 
 
 def test_ranks_span_nodes_and_the_loss_of_one_costs_no_retry(run, cluster):

@@ -211,6 +211,7 @@ def test_a_name_to_replace_that_has_gone_gives_a_warning(patch, monkeypatch, cap
         (internals.was_started_here, "ray._private.worker._global_node", False),
         (internals.dead_processes, "ray._private.worker._global_node", []),
         (internals.agents, "ray._private.worker._global_node", []),
+        (internals.draining_nodes, "ray._private.state.state", set()),
         (internals.pending_demands, "ray._private.worker.global_worker", []),
     ],
 )
