@@ -25,6 +25,7 @@ from benchmarks.network_nodes import Network
 
 DRIVER = Path(__file__).with_name("network_driver.py")
 PORT, RAY_PORT = 7000, 6379
+TURNS = 120
 SHORT_PARTITION_S, LONG_PARTITION_S = 12, 90  # Ray gives a node up between the two
 
 
@@ -62,7 +63,6 @@ def reset_connections(node, *selection):
 
 
 def torment(network, head, workers, driver, rng):
-    """Faults come for as long as the search runs."""
     done = Counter()
 
     def ends_within(seconds):
@@ -72,12 +72,14 @@ def torment(network, head, workers, driver, rng):
 
     while '"result"' not in head.read("results/faults/journal.jsonl") and not ends_within(0.2):
         pass
-    partitions = {10: (workers[0], SHORT_PARTITION_S), 40: (workers[1], LONG_PARTITION_S)}
-    turn = 0
-    while not ends_within(rng.uniform(0, 1)):
-        turn, node = turn + 1, rng.choice([head, *workers])
+    partitions = {10: (workers[0], SHORT_PARTITION_S), TURNS - 1: (workers[1], LONG_PARTITION_S)}
+    for turn in range(TURNS):
+        if ends_within(rng.uniform(0, 1)):
+            break
+        node = rng.choice([head, *workers])
         if turn in partitions:
             node, seconds = partitions[turn]
+            print(f"Cutting {node.address} off for {seconds} s", file=sys.stderr)
             with network.cut_off(node):
                 ends_within(seconds)
             done[f"partitions of {seconds} s"] += 1
@@ -116,8 +118,9 @@ def main():
         code = head.start([*command, "checkpoint"]).wait()
         driver = head.start([*command, "faults"])
         for name, count in torment(network, head, workers, driver, random.Random(options.seed)).items():
-            print(f"{count:6} {name}")
-    return code or driver.returncode
+            print(f"{count:6} {name}", flush=True)
+        code = driver.wait() or code
+    return code
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import tuner
 
-TRIALS, STEPS = 60, 30
+TRIALS, STEPS = 40, 30
 
 
 def train(config):

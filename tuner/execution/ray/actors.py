@@ -69,13 +69,14 @@ class Actors:
     def start(self, worker: Worker, forks: bool, on_ended: Callable[[BaseException | None, int | None], None]) -> None:
         """`on_ended` is given Ray's error if the actor has died, or else what `TrialActor.serve` has returned."""
         held, bundles = self._held[worker], _without_zeros(worker.shape.asked.bundles)
-        variables, selector = variables_for(bundles[0]), self._selector()
+        selector = self._selector()
 
         def create() -> None:
             place = {"scheduling_strategy": PlacementGroupSchedulingStrategy(held.group, 0, True)} if held.group else {}
             held.actor = _Actor.options(**_options(bundles), **place or {"label_selector": selector}).remote()
 
         def serve() -> None:
+            variables = variables_for(bundles[0])
             self._when_done(held.actor.serve.remote(self._config, worker.number, worker.marker, variables, forks), end)
 
         def watch_again() -> None:

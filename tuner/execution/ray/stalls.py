@@ -27,7 +27,7 @@ class StallWatch:
         self, cluster: Cluster, pool: Pool, actors: Actors, background: BackgroundQueue, warn: Callable[[str], None]
     ) -> None:
         self._cluster, self._pool, self._actors, self._background, self._warn = cluster, pool, actors, background, warn
-        self._next_check = 0.0
+        self._next_check, self._had_resources_at = 0.0, time.monotonic()
         self._said: set[str] = set()
         self.why_not_forked: str | None = None
         self._starting_s = self._working_s = 0.0  # of the workers since then
@@ -39,6 +39,8 @@ class StallWatch:
             self._working_s += time.monotonic() - worker.job_began
 
     def check(self, now: float) -> None:
+        if len(self._pool.workers) > len(self._pool.by_state[State.REQUESTED]):
+            self._had_resources_at = now
         if now < self._next_check:
             return
         self._next_check = now + _INTERVAL_S
@@ -74,9 +76,7 @@ class StallWatch:
 
         if not self._cluster.fits(resources):
             self._say("size", f"Waiting for the cluster to grow: {shortfall(resources, self._cluster.usable)}")
-        elif (
-            "busy" not in self._said and len(requested) == len(self._pool.workers) and now - oldest.since > _PATIENCE_S
-        ):
+        elif "busy" not in self._said and now - max(oldest.since, self._had_resources_at) > _PATIENCE_S:
             self._background.submit(ray.available_resources, then=say_busy)
 
     def _silent_workers(self) -> list[Worker]:
