@@ -24,6 +24,14 @@ class NodeLostError(TunerError):
     """One of the trial's workers went with its machine."""
 
 
+class HelperLostError(TunerError):
+    """A process of tuner's own that served the trial has died."""
+
+
+class OutOfMemoryError(TunerError):
+    """One of the trial's processes was killed, in the way that a lack of memory has them killed."""
+
+
 def failure_of(error: BaseException, folder: str) -> Failure:
     """`folder` is the experiment's: a trial is not to blame when that is full, or any other disk."""
     if trouble := error if isinstance(error, CannotWriteError) else full_disk(folder):
@@ -31,7 +39,7 @@ def failure_of(error: BaseException, folder: str) -> Failure:
     trace = error.__traceback__
     while trace and trace.tb_frame.f_code.co_filename.startswith(TUNER_FOLDER):
         trace = trace.tb_next
-    is_plain = trace is None and type(error) is TunerError and error.__cause__ is None
+    is_plain = trace is None and type(error) in (TunerError, OutOfMemoryError) and error.__cause__ is None
     details = f"{error}\n" if is_plain else "".join(traceback.format_exception(type(error), error, trace))
     try:
         lines = str(error).strip().splitlines()
@@ -47,7 +55,7 @@ def failure_of(error: BaseException, folder: str) -> Failure:
     return Failure(
         summary[:500],
         details[-100_000:],
-        FailureSource.WORKER if isinstance(error, NodeLostError) else FailureSource.TRIAL,
+        FailureSource.WORKER if isinstance(error, NodeLostError | HelperLostError) else FailureSource.TRIAL,
     )
 
 
