@@ -7,6 +7,7 @@ import os
 import psutil
 
 from tuner.execution.processes import MARKER_VARIABLE
+from tuner.execution.ray.thread_count import USERS_THREADS_VARIABLE, users_thread_count
 from tuner.model.resources import Bundle
 
 _PER_PROCESS = ("RAY_", "CUDA_VISIBLE_DEVICES", MARKER_VARIABLE)
@@ -26,9 +27,9 @@ def changed_variables() -> frozenset[str]:
 
 
 def variables_for(bundle: Bundle) -> dict[str, str]:
-    # In a trial the variable is tuner's own doing, and says nothing about its workers.
-    users = None if MARKER_VARIABLE in os.environ else os.environ.get("OMP_NUM_THREADS")
-    variables = {"OMP_NUM_THREADS": users or str(max(int(bundle.get("CPU", 0)), 1))}
+    variables = {"OMP_NUM_THREADS": str(max(int(bundle.get("CPU", 0)), 1))}
+    if users := users_thread_count():
+        variables = {"OMP_NUM_THREADS": users, USERS_THREADS_VARIABLE: users}
     if "GPU" not in bundle:  # Ray would let it see, and take memory on, the other trials' GPUs
         variables["CUDA_VISIBLE_DEVICES"] = ""
     return variables

@@ -4,34 +4,46 @@ from __future__ import annotations
 
 import functools
 import importlib
+import json
 import os
 import re
 import secrets
+import shlex
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import psutil
 import ray
 
 from tuner.errors import warn
+from tuner.execution.machine_limits import usable_cpus, usable_memory
 from tuner.execution.processes import SHUTDOWN_SIGNALS, short_temp_folder
 
 T = TypeVar("T")
 _SOCKET_PATH_LENGTH = 70  # of /ray/session_<time>_<pid>/sockets/plasma_store
+_JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # set for the entry point of `ray job submit`
+_MIN_OBJECT_STORE_BYTES = 80 * 2**20  # Ray refuses less than 75 MiB
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
     pass
 
 
+_WITHOUT_UV = (
+    "ray._private.ray_constants",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV",
+    False,
+    "under `uv run` Ray may upload the working directory",
+)
 # (module, attribute, its replacement while Ray starts, what happens without that)
 STARTUP_PATCHES: tuple[tuple[str, str, Any, str], ...] = (
     ("ray._private.ray_constants", "ENABLE_RAY_CLUSTER", False, "Ray may listen on the outward address"),
     ("ray._private.node", "Node.start_api_server", _nothing, "Ray may contact cloud metadata addresses"),
     ("ray._private.node", "Node.start_monitor", _nothing, "Ray will be slower to stop"),
     ("ray._private.node", "Node.start_log_monitor", _nothing, "Ray will be slower to start"),
+    _WITHOUT_UV,
 )
 _KEEP_SIGTERM = ("ray._private.utils", "set_sigterm_handler", _nothing, "a SIGTERM at start-up is abrupt")
 
@@ -65,10 +77,10 @@ def _patch(undo: ExitStack, module: str, attribute: str, replacement: Any, conse
 
 
 @contextmanager
-def starting(embedded: bool) -> Iterator[None]:
-    """Wraps tuner's own `ray.init`."""
+def starting(embedded: bool, uses_uv: bool = True) -> Iterator[None]:
+    """Wraps tuner's own `ray.init`. The embedded Ray's workers never need uv: they run this process's Python."""
     with ExitStack() as undo:
-        for patch in (_KEEP_SIGTERM, *(STARTUP_PATCHES if embedded else ())):
+        for patch in (_KEEP_SIGTERM, *(STARTUP_PATCHES if embedded else () if uses_uv else [_WITHOUT_UV])):
             _patch(undo, *patch)
         if embedded:
             # Ray's processes inherit this. If a machine's shutdown ended them first, Ray would hang or end the driver.
@@ -98,7 +110,9 @@ def private_environment() -> Iterator[None]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_TMPDIR": short_temp_folder(_SOCKET_PATH_LENGTH, os.environ.get("RAY_TMPDIR")),
     }
-    before = {name: os.environ.get(name) for name in wanted}
+    # A job's runtime environment names packages that only its cluster has, and keeps Ray from assigning GPUs.
+    unwanted = [_JOB_VARIABLE, "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"] if _JOB_VARIABLE in os.environ else []
+    before = {name: os.environ.get(name) for name in wanted} | {name: os.environ.pop(name, None) for name in unwanted}
     os.environ.update(wanted)
     _forget_token()
     try:
@@ -118,14 +132,90 @@ def _forget_token() -> None:
     )
 
 
+def size_options() -> dict[str, Any]:
+    """The keywords for `ray.init` that keep an embedded Ray within what this process may use."""
+    options = {} if os.environ.get("RAY_USE_MULTIPROCESSING_CPU_COUNT") else {"num_cpus": usable_cpus()}
+    limit = usable_memory()
+    found = _resolved(options) if limit < psutil.virtual_memory().total else None
+    if found and (share := limit / (found["memory"] + found["object_store_memory"])) < 1:
+        store = max(int(found["object_store_memory"] * share), _MIN_OBJECT_STORE_BYTES)
+        options.update(object_store_memory=store, _memory=max(limit - store, 0))
+    return options
+
+
 def local_resources() -> dict[str, float] | None:
     """What an embedded Ray would have, without starting one."""
+    return _resolved(size_options())
 
+
+def _resolved(options: dict[str, Any]) -> dict[str, float] | None:
     def read() -> dict[str, float]:
-        spec = importlib.import_module("ray._private.resource_and_label_spec").ResourceAndLabelSpec()
+        make = importlib.import_module("ray._private.resource_and_label_spec").ResourceAndLabelSpec
+        spec = make(**{name.lstrip("_"): value for name, value in options.items()})
         return spec.resolve(is_head=True, node_ip_address="127.0.0.1").to_resource_dict()
 
     return _guarded(read, "resources are checked only once it has started")
+
+
+class Raylet(NamedTuple):
+    address: str  # of its cluster
+    temp_dir: str
+    python: str  # of its workers
+
+
+def raylet_of(command: list[str]) -> Raylet | None:
+    """From the command line of its process."""
+    flags = dict(word.partition("=")[::2] for word in command)
+    with suppress(KeyError, IndexError, ValueError):
+        return Raylet(flags["--gcs-address"], flags["--temp_dir"], shlex.split(flags["--python_worker_command"])[0])
+    return None
+
+
+def recorded_address(temp_dir: str) -> str | None:
+    """The one that `ray start` wrote down last."""
+    with suppress(OSError):
+        return _guarded(lambda: ray._private.utils.read_ray_address(temp_dir), "a running cluster goes unnoticed")
+    return None
+
+
+def uv_command() -> list[str] | None:
+    """The `uv run` that this process runs under, if Ray would repeat it for its workers."""
+
+    def read() -> list[str] | None:
+        hook = importlib.import_module("ray._private.runtime_env.uv_runtime_env_hook")
+        return hook._get_uv_run_cmdline() if ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV else None
+
+    return _guarded(read, "under `uv run` it may fail to upload the project")
+
+
+def is_in_job() -> bool:
+    """Whether `ray job submit` started this process."""
+    return bool(_job_config())
+
+
+def job_runtime_env() -> dict[str, Any]:
+    return _job_config().get("runtime_env") or {}
+
+
+def job_request() -> tuple[str, float]:
+    """The job's entry point and the CPUs that were reserved for it, as far as the connected Ray knows them."""
+
+    def read() -> dict[str, Any]:
+        key = f"_ray_internal_job_info_{(_job_config().get('metadata') or {}).get('job_submission_id')}"
+        return json.loads(ray.experimental.internal_kv._internal_kv_get(key, namespace=b"job") or "{}")
+
+    job = (ray.is_initialized() and _guarded(read, "a job's own OMP_NUM_THREADS=1 may be overridden")) or {}
+    return job.get("entrypoint", ""), job.get("entrypoint_num_cpus") or 0
+
+
+def _job_config() -> dict[str, Any]:
+    """While an embedded Ray runs, the variable is only in the environment that the process began with."""
+    return json.loads(os.environ.get(_JOB_VARIABLE) or psutil.Process().environ().get(_JOB_VARIABLE) or "{}")
+
+
+def is_in_worker() -> bool:
+    """Whether this process is a Ray task or actor."""
+    return bool(_guarded(lambda: ray._private.worker.global_worker.mode == ray.WORKER_MODE, "it is taken for a driver"))
 
 
 def was_started_here() -> bool:
