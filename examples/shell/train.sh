@@ -1,17 +1,30 @@
 #!/bin/sh
-# Gradient descent with momentum in a narrow valley. It prints a JSON line after each epoch.
+# Gradient descent with momentum in a narrow valley. After each epoch it saves a checkpoint and prints a JSON line.
 # Usage: train.sh RATE MOMENTUM
-awk -v rate="$1" -v momentum="$2" 'BEGIN {
-  x = y = 1
-  for (epoch = 1; epoch <= 27; epoch++) {
+set -eu
+rate=$1 momentum=$2
+saves=${TUNER_SAVE_DIR:-$(mktemp -d)}
+epoch=0 state="1 1 0 0"
+if [ -n "${TUNER_CHECKPOINT:-}" ]; then
+  read -r epoch state <"$TUNER_CHECKPOINT/state"
+fi
+
+while [ "$epoch" -lt 27 ]; do
+  epoch=$((epoch + 1))
+  state=$(echo "$state" | awk -v rate="$rate" -v momentum="$momentum" '{
+    x = $1; y = $2; vx = $3; vy = $4
     for (step = 0; step < 5; step++) {
       vx = momentum * vx - rate * x
       vy = momentum * vy - rate * 25 * y
       x += vx
       y += vy
     }
-    printf "{\"loss\": %g}\n", (x * x + 25 * y * y) / 2
-    fflush()
-    if (system("sleep 0.02")) exit 1
-  }
-}'
+    printf "%.17g %.17g %.17g %.17g", x, y, vx, vy
+  }')
+  loss=$(echo "$state" | awk '{ printf "%g", ($1 * $1 + 25 * $2 * $2) / 2 }')
+  sleep 0.02
+
+  mkdir "$saves/$epoch"
+  echo "$epoch $state" >"$saves/$epoch/state"
+  echo "{\"loss\": $loss, \"tuner_checkpoint\": \"$epoch\"}"
+done

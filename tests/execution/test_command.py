@@ -6,7 +6,8 @@ import pytest
 
 import tuner
 from tests.execution.support import assert_none_survive, file_of, results, statuses
-from tuner.errors import InputError
+from tuner.errors import InputError, TunerError
+from tuner.execution.trial.failures import OutOfMemoryError
 from tuner.schedulers import PopulationBasedTraining
 
 ECHO = """
@@ -181,3 +182,16 @@ def test_bad_commands_are_refused_before_anything_starts(run_inline, tmp_path, a
     with pytest.raises(InputError, match=message):
         run_inline(tuner.Command(arguments, patterns), config={"lr": 1})
     assert not (tmp_path / "exp").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "kind"),
+    [("kill -9 $$", OutOfMemoryError), ("sh -c 'kill -9 $$'; exit $?", OutOfMemoryError), ("kill $$", TunerError)],
+)
+def test_a_sigkill_that_tuner_did_not_send_is_taken_for_a_lack_of_memory(run_inline, script, kind):
+    def train(config):
+        with pytest.raises(TunerError) as failure:
+            tuner.Command(["sh", "-c", script])(config)
+        return {"kind": failure.type.__name__}
+
+    assert results(run_inline(train), "kind") == [kind.__name__]

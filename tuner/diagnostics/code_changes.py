@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from collections import deque
@@ -9,7 +10,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tuner.diagnostics.runtime import Advice
+from tuner.execution.command import project_copy
 from tuner.execution.command.command import Command
+from tuner.execution.project_files import too_large
 from tuner.execution.script import snapshot
 from tuner.execution.script.fingerprint import Fingerprint, differences
 from tuner.execution.script.own_code import file_of
@@ -38,6 +41,11 @@ class CodeWatch:
         taken = Fingerprint(trainable, experiment.objects.by_place, kept)
         self.fingerprint, self._kept = taken.as_json(), {*kept, taken.script}
         self._watched.extend(taken.edit_tests())
+        self._copied = dict(project_copy.latest) if self._is_command else {}
+        project_copy.latest.clear()
+        for path, data in self._copied.items():
+            if path not in taken.paths.values():
+                self._watched.append((os.path.relpath(path), path, functools.partial(_differs, path, data)))
 
     def since_last_run(self) -> Iterator[Advice]:
         changed = differences(self._earlier, self.fingerprint)
@@ -72,6 +80,12 @@ class CodeWatch:
             return "It has not been imported yet, so a trial that imports it gets the new version."
         trials = self._started_trials()
         before = f" {trials} had started when this was noticed." if trials else ""
+        if path in self._copied:
+            return (
+                "Trials that start from now on use the new version on nodes that see this folder, and the version from "
+                f"the run's start on the others, so results may not be comparable.{before} To give all nodes the new "
+                "one, stop the run and resume it."
+            )
         who = "Each trial" if self._is_command else "It is beyond the snapshot's limits, so each worker"
         return f"{who} that starts from now on runs the new version, and results may not be comparable.{before}"
 
@@ -88,6 +102,18 @@ def values_left_out(reasons: Mapping[str, str]) -> Iterator[str]:
             f"The script has set {name}, but that value cannot be sent to the workers ({reason}), so trials see what "
             "importing the module gives. Set it inside the trial."
         )
+
+
+def files_left_out(project: project_copy.ProjectCopy | None) -> Iterator[str]:
+    if project and project.over_limit:
+        yield (
+            f"A node that does not see {project.launch_dir} runs the command in a copy. That leaves out "
+            f"{too_large(project.over_limit, project_copy.MAX_BYTES)}"
+        )
+
+
+def _differs(path: str, data: bytes) -> bool:
+    return not project_copy.file_holds(path, data)
 
 
 def _stamp(path: str) -> object:

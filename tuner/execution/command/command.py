@@ -13,7 +13,7 @@ from typing import Any
 from tuner.common.values import is_number
 from tuner.errors import InputError, TunerError, brief
 from tuner.execution import session
-from tuner.execution.command import arguments, hydra, output
+from tuner.execution.command import arguments, hydra, output, project_copy
 from tuner.execution.command.wandb_agent import macros
 
 _SHELL_OPERATORS = {"|", "||", "&&", ";", ">", ">>", "<", "&", "2>", "2>&1"}
@@ -48,7 +48,17 @@ class Command:
         trial = CommandTrial(session.current, output.compiled(self.metric_patterns), self._is_wandb)
         context = session.current.context
         facts = (context.get_trial_dir(), context.get_trial_id(), context.get_seed())
-        trial.run(lambda config_file: words_to_run(self, config, facts, config_file), config, _environment())
+        command, copy = self, project_copy.installed
+        if copy:
+            os.chdir(copy.launch_dir)
+            os.environ["PWD"] = copy.launch_dir
+            command = Command(list(map(copy.redirected, self.args)))
+
+        def arguments_with(config_file: str) -> list[str]:
+            words = words_to_run(command, config, facts, config_file)
+            return list(map(copy.redirected, words)) if copy else words  # a config's value may be a path too
+
+        trial.run(arguments_with, config, _environment())
 
     def __repr__(self) -> str:
         return f"Command({self.args!r})"

@@ -12,6 +12,8 @@ from typing import Any
 from tuner.errors import InputError, brief
 
 MAX_LINE = 2**20  # characters; a longer line is not a result
+CHECKPOINT_FIELD = "tuner_checkpoint"  # of a result: the name of the folder that holds its checkpoint
+_CHECKPOINT_PATTERN = re.compile(rf"\b{CHECKPOINT_FIELD}=([^\s,;]+)")
 _COLOUR = re.compile(r"\x1b\[[0-?]{0,40}[ -/]{0,4}[@-~]")
 # How printf, awk and bc write numbers that JSON spells otherwise.
 _LOOSE_NUMBER = re.compile(r'("\s{0,8}:\s{0,8})([-+]?(?:nan|inf(?:inity)?|\.\d+(?:e[-+]?\d+)?))(?=\s{0,8}[,}])', re.I)
@@ -58,8 +60,9 @@ def result_in(line: str, patterns: Mapping[str, re.Pattern[str]]) -> dict[str, A
         for text in (line, _LOOSE_NUMBER.sub(lambda match: match[1] + json.dumps(float(match[2])), line)):
             with suppress(ValueError, RecursionError):
                 return dict(json.loads(text))
-    matches = ((name, pattern.search(line)) for name, pattern in patterns.items())
-    return {name: _number(match[1]) for name, match in matches if match and match[1] is not None}
+    matches = ((name, each.search(line)) for name, each in {CHECKPOINT_FIELD: _CHECKPOINT_PATTERN, **patterns}.items())
+    found = {name: match[1] for name, match in matches if match and match[1] is not None}
+    return {name: text if name == CHECKPOINT_FIELD else _number(text) for name, text in found.items()}
 
 
 def text_before_result(line: str, patterns: Mapping[str, re.Pattern[str]]) -> str:

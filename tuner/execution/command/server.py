@@ -10,24 +10,28 @@ import signal
 import socket
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from re import Pattern
 from typing import Any
 
 from tuner.errors import TunerError
 from tuner.execution import session
 from tuner.execution.call_site import LineSites
+from tuner.execution.command import project_copy
 from tuner.execution.command.arguments import as_text
-from tuner.execution.command.output import result_in, text_before_result
+from tuner.execution.command.output import CHECKPOINT_FIELD, result_in, text_before_result
 from tuner.execution.command.program import Program
+from tuner.execution.command.saved_folders import SavedFolders
 from tuner.execution.command.wandb_agent.environment import agent_environment
 from tuner.execution.command.wandb_agent.logged import LoggedValues
 from tuner.execution.command.wandb_agent.offline_runs import offline_runs_in, replay
 from tuner.execution.processes import short_temp_folder
 from tuner.execution.trial.attempt import Attempt, TrialStopped
+from tuner.execution.trial.failures import OutOfMemoryError
 from tuner.model.checkpoint import Checkpoint, OfferedCheckpoint
 
 _MAX_VARIABLE_BYTES = 100_000  # Linux refuses a variable of over 128 KiB
+_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)  # the second is how a shell passes the first on
 _LOGGING_SITE = 1  # every step that is logged to wandb counts as a step of one loop
 
 
@@ -50,6 +54,7 @@ class CommandTrial:
                 prefix="tuner-", dir=short_temp_folder(len("/tuner-12345678/socket"))
             ) as scratch,
             socket.socket(socket.AF_UNIX) as self._server,
+            closing(SavedFolders(context.get_trial_dir())) as self._saved,
         ):
             self._server.bind(os.path.join(scratch, "socket"))
             self._server.listen()
@@ -68,7 +73,9 @@ class CommandTrial:
         if code:
             with suppress(TrialStopped):  # the error is what the user has to hear of
                 self._logged.commit()
-            raise TunerError(_exit_message(code, arguments, program.last_lines))
+            # When tuner kills a program, `run` raises and gives no code. So this was the kernel, or a person.
+            error = OutOfMemoryError if code in _KILLED else TunerError
+            raise error(_exit_message(code, arguments, program.last_lines))
         if self._is_wandb:
             self._report_last_logged(
                 [run for run in offline_runs_in(context.get_trial_dir()) if run not in earlier_runs]
@@ -87,6 +94,7 @@ class CommandTrial:
             session.SOCKET_VARIABLE: self._server.getsockname(),
             "TUNER_TRIAL_ID": context.get_trial_id(),
             "TUNER_TRIAL_DIR": context.get_trial_dir(),
+            "TUNER_SAVE_DIR": self._saved.path,
             "TUNER_SEED": str(context.get_seed()),
             "TUNER_CONFIG_FILE": os.path.join(scratch, "config.json"),
         }
@@ -101,12 +109,21 @@ class CommandTrial:
     def _on_line(self, line: str) -> None:
         if self._is_wandb and not self._patterns:  # what it prints may repeat what it logs
             return
-        if metrics := result_in(line, self._patterns):
-            self._report(self._sites.site(metrics, text_before_result(line, self._patterns)), metrics, None)
+        metrics = result_in(line, self._patterns)
+        name = metrics.pop(CHECKPOINT_FIELD, None)
+        has_checkpoint = name is not None and name != ""
+        if metrics:
+            site = self._sites.site(metrics, text_before_result(line, self._patterns))
+            self._report(site, metrics, self._saved.take(str(name)) if has_checkpoint else None)
+        elif has_checkpoint:
+            raise TunerError(
+                f"The line {line[:200]!r} names a checkpoint, but holds no result. Print {CHECKPOINT_FIELD} on the "
+                "line of the result that it belongs to."
+            )
 
-    def _report(self, site: int, metrics: dict[str, Any], checkpoint: str | None) -> None:
+    def _report(self, site: int, metrics: dict[str, Any], checkpoint: Any) -> None:
         self._note_loading()
-        self._attempt.report_from(site, metrics, Checkpoint.from_directory(checkpoint) if checkpoint else None)
+        self._attempt.report_from(site, metrics, checkpoint)
 
     def _note_loading(self) -> None:
         if self._link and self._link.was_used():
@@ -137,7 +154,8 @@ class CommandTrial:
             self._note_loading()
             return self._attempt.report_from(request["site"], request["metrics"], OfferedCheckpoint(save))
         if request["want"] == "report":
-            return self._report(request["site"], request["metrics"], request["checkpoint"])
+            folder = request["checkpoint"]
+            return self._report(request["site"], request["metrics"], folder and Checkpoint.from_directory(folder))
         if request["want"] == "wandb":
             return getattr(self._logged, request["call"])(**request["arguments"])
         if request["want"] == "checkpoint":
@@ -163,7 +181,8 @@ class _CheckpointLink:
     """A link to the checkpoint. Its access time tells whether the program went on from there or started over."""
 
     def __init__(self, target: str, path: str) -> None:
-        self.path = path
+        self._link = path
+        self.path = os.path.join(path, os.curdir)  # so that `cp -r` copies the files, and not the link
         os.symlink(target, path)
         self._reset()
         os.stat(path)
@@ -173,14 +192,17 @@ class _CheckpointLink:
             os.utime(path, follow_symlinks=False)
 
     def was_used(self) -> bool:
-        return os.lstat(self.path).st_atime > 0
+        return os.lstat(self._link).st_atime > 0
 
     def _reset(self) -> None:
-        os.utime(self.path, (0, 1), follow_symlinks=False)
+        os.utime(self._link, (0, 1), follow_symlinks=False)
 
 
 def _exit_message(code: int, arguments: Sequence[str], last_lines: Sequence[str]) -> str:
     how = f"exited with code {code}" if code > 0 else f"was killed: {signal.strsignal(-code)}"
     cause = f": {last_lines[-1]}" if last_lines and code > 0 else ""
+    if code in _KILLED:
+        cause += ", perhaps for lack of memory"
+    where = f"{project_copy.installed.note_for_error()}\n" if project_copy.installed else ""
     output = "".join(f"\n  {line}" for line in last_lines)
-    return f"the command {how}{cause}\nIt was: {shlex.join(arguments)}\nIts last output:{output or ' none'}"
+    return f"the command {how}{cause}\nIt was: {shlex.join(arguments)}\n{where}Its last output:{output or ' none'}"

@@ -10,6 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from tuner.execution.command.project_copy import ProjectCopy
 from tuner.execution.import_by_name import is_users_file
 from tuner.execution.script import process_settings
 from tuner.execution.script.module_values import ModuleValues, ValueSetter
@@ -22,6 +23,7 @@ class Sources(NamedTuple):
     imported: frozenset[str]  # the modules whose import has had its effects in the driver already
     settings: dict[process_settings.Key, bytes]
     values: ModuleValues
+    project: ProjectCopy | None = None  # a command's files, if there may be other nodes
 
     @classmethod
     def of(cls, trainable: Any) -> Sources:
@@ -43,6 +45,8 @@ class Sources(NamedTuple):
         """Set this process up. On another node, copies of the user's files may go into `scratch`."""
         search_path, snapshot = self.search_path, self.snapshot
         snapshot.show_script_in_tracebacks()
+        if scratch and self.project:
+            self.project.install(scratch + "-project")
         if scratch:
             search_path = [entry for entry in search_path if is_users_file(entry + os.sep)]
             if not snapshot.is_on_disk():
