@@ -16,9 +16,12 @@ from typing import Any, NamedTuple, ParamSpec
 from tuner.analysis import Analysis, summary
 from tuner.analysis.analysis import analysis_of
 from tuner.analysis.results import Results
-from tuner.diagnostics.code_changes import values_left_out
+from tuner.diagnostics.code_changes import files_left_out, values_left_out
+from tuner.diagnostics.ray_job import about_location
 from tuner.diagnostics.settings import about_unused_gpus, resume_warnings, settings_warnings
 from tuner.errors import InputError, StorageError, TunerError, warn
+from tuner.execution.command.command import Command
+from tuner.execution.command.project_copy import ProjectCopy
 from tuner.execution.config import ExecutorConfig
 from tuner.execution.inline import InlineExecutor
 from tuner.execution.script.code_shipping import Sources
@@ -231,9 +234,11 @@ def _checked_executor(study: StudyCore, launch_dir: str, stack: ExitStack) -> Ca
     resources = experiment.resources
     connection.check_before_start(settings.address, resources if isinstance(resources, Resources) else None)
     code = Sources.of(trainable.target)
+    if isinstance(trainable.target, Command) and connection.may_have_other_nodes(settings.address):
+        code = code._replace(project=ProjectCopy.take(trainable.target.args, os.path.abspath(launch_dir)))
 
     def start() -> Executor:
-        for warning in values_left_out(code.values.left_out):
+        for warning in (*values_left_out(code.values.left_out), *files_left_out(code.project)):
             study.notice(warning)
         return executor.RayExecutor(packed, code, experiment.objects, executor_config, settings.address)
 
@@ -258,6 +263,7 @@ def _display_for(study: StudyCore, executor: Executor) -> PlainDisplay:
 
 
 def _warnings_at_start(study: StudyCore) -> Iterator[str]:
+    yield from about_location(study.store.location)
     if study.only:
         return
     if not study.replayed:
