@@ -1,6 +1,9 @@
+import contextlib
 import os
+import signal
 
 import pytest
+import ray
 
 import tuner
 from tests.distributed import ddp
@@ -71,3 +74,25 @@ def test_a_rank_that_deadlocks_as_it_leaves_the_group_costs_no_result(run_ray, t
     [trial] = run_ray(data_parallel(train, 2)).trials
     assert (trial.status, trial.last_result["loss"]) == ("TERMINATED", 1)
     assert_none_survive(tmp_path)
+
+
+def test_shared_gpus_last_through_reuse_and_a_killed_relay_costs_no_retry(run_ray, tmp_path):
+    def train(config):
+        saved, context, seen = tuner.get_checkpoint(), tuner.get_context(), [None, None]
+        [own], visible = ray.get_gpu_ids(), os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+        view = [visible.index(str(own)), context.get_local_rank(), int(os.environ["LOCAL_RANK"]), len(visible)]
+        ddp.torch.distributed.all_gather_object(seen, view)
+        for step in range(saved.load() if saved else 0, 3):
+            if (config["kills"], step, saved, context.get_world_rank()) == (True, 1, None, 0):
+                relay = tuner.execution.session.current._rank_config.relay
+                os.kill(ray.get(relay.__ray_call__.remote(lambda relay: os.getpid())), signal.SIGKILL)
+            with contextlib.suppress(Exception):
+                tuner.report({"step": step, "seen": seen, "pid": os.getpid()}, checkpoint=step + 1)
+
+    trainable = data_parallel(train, 2, resources_per_worker={"gpu": 1}, share_cuda_visible_devices=True)
+    analysis = run_ray(trainable, config={"kills": tuner.grid_search([False, True])}, reuse_actors=True)
+    history = analysis.history()
+    assert statuses(analysis) == ["TERMINATED"] * 2 and analysis.trials[1].num_failures == 0
+    assert history["step"].tolist() == [0, 1, 2] * 2
+    assert history["seen"].tolist() == [[[0, 0, 0, 2], [1, 1, 1, 2]]] * 6
+    assert history["pid"].value_counts().tolist() == [4, 2]

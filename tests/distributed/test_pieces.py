@@ -1,14 +1,31 @@
 """What needs no Ray."""
 
+import os
+import pickle
+from concurrent.futures import Future
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import ray
 
 from tests.distributed.workers import TRUTH, Regression
-from tuner.distributed import AsyncOptimizer, SyncOptimizer, WorkerSet, average_gradients, data_parallel, pack, unpack
+from tuner.distributed import (
+    AsyncOptimizer,
+    SyncOptimizer,
+    WorkerSet,
+    average_gradients,
+    data_parallel,
+    hosting,
+    pack,
+    parallel,
+    unpack,
+)
 from tuner.distributed.backends.base import Endpoint
 from tuner.distributed.backends.tensorflow import TensorFlow
 from tuner.distributed.backends.torch import Torch
-from tuner.errors import InputError
+from tuner.errors import InputError, TunerError
+from tuner.execution.trial.failures import OutOfMemoryError
 
 ONE = np.ones(2, np.float32)
 
@@ -62,6 +79,8 @@ def test_with_no_remote_workers_the_local_one_does_it_all(kind):
     [
         ({"backend": "pytorch"}, "Did you mean 'torch'"),
         ({"backend": "horovod"}, "horovod is not installed"),
+        ({"backend": "tensorflow", "share_cuda_visible_devices": True}, "would train on every GPU"),
+        ({"share_cuda_visible_devices": "yes"}, "share_cuda_visible_devices"),
         ({"num_workers": 0}, "num_workers"),
         ({"num_parameter_servers": 1}, "only for"),
         ({"resources_per_worker": {"gpus": 1}}, "Did you mean 'gpu'"),
@@ -78,3 +97,28 @@ def test_the_back_ends_put_an_ipv6_address_in_brackets(prefix, first):
     with Torch().rendezvous(endpoints) as torch, TensorFlow(0).rendezvous(endpoints) as tensorflow:
         assert (torch[1]["TUNER_STORE"], torch[1]["MASTER_ADDR"]) == (f"tcp://{first}", f"{prefix}1")
         assert f'"{first}"' in tensorflow[1]["TF_CONFIG"]
+
+
+def test_the_environment_reaches_this_nodes_workers_without_going_through_ray(monkeypatch):
+    monkeypatch.setenv("API_KEY", secret := os.urandom(8).hex())
+    monkeypatch.setattr(ray, "get_runtime_context", lambda: SimpleNamespace(get_node_id=lambda: "a"))
+    monkeypatch.setattr(ray, "put", lambda value: ray.cloudpickle.dumps(value, protocol=5))
+    shared = hosting.SharedSetup(Regression, {"imported_by_name": os.environ}, "worker_class")
+    setup = pickle.loads(shared.reference)
+    assert secret.encode() not in shared.reference and setup.payload.load()["imported_by_name"] is os.environ
+    assert setup.environment.read()["API_KEY"] == secret
+    del shared
+    assert setup.environment.read() == {}
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [(ray.exceptions.OutOfMemoryError("killed"), OutOfMemoryError), (ray.exceptions.ActorDiedError(), TunerError)],
+)
+def test_a_rank_that_ray_killed_for_memory_is_told_from_one_that_crashed(monkeypatch, error, kind):
+    call = Future()
+    call.set_exception(error)
+    call.future = lambda: call
+    monkeypatch.setattr(ray, "get", Future.result)
+    cause = parallel._root_cause({1: call})
+    assert type(cause) is kind and "rank 1" in str(cause)

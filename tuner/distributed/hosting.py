@@ -20,12 +20,13 @@ from typing import Any, NamedTuple
 import psutil
 import ray
 
+from tuner.distributed.local_environment import EnvironmentFile, write_environment
 from tuner.distributed.placement import Reservation
 from tuner.errors import TunerError
 from tuner.execution import session
 from tuner.execution.context import TrialContext
 from tuner.execution.processes import MARKER_VARIABLE, guard_actor, restore_sigterm
-from tuner.execution.ray.env_vars import inherited_variables, variables_for
+from tuner.execution.ray.env_vars import variables_for
 from tuner.execution.ray.payload import Pickled, pickled
 from tuner.execution.script.code_shipping import Sources
 from tuner.execution.transport.output_capture import reopen_streams
@@ -42,32 +43,37 @@ class WorkerSetup(NamedTuple):
     node: str
     pid: int | None  # the trial's, whose output its workers share
     directory: str
-    environment: dict[str, str]
+    environment: EnvironmentFile
     sources: Sources
     context: TrialContext
     payload: Pickled  # the worker's class and keywords; unpickled only once the user's modules can be found
 
 
-def put_setup(code: Any, payload: Any, name: str) -> Any:
-    """Put a `WorkerSetup` in the object store. `name` is the argument to name if `payload` cannot be pickled."""
-    pid = os.getpid() if MARKER_VARIABLE in os.environ else None
-    setup = WorkerSetup(
-        node=ray.get_runtime_context().get_node_id(),
-        pid=pid,
-        directory=os.getcwd(),
-        environment=inherited_variables(),
-        sources=Sources.of(code),
-        context=session.get_context(),
-        payload=pickled(payload, name),
-    )
-    return ray.put(setup)
+class SharedSetup:
+    """A `WorkerSetup` in the object store. Keep it for as long as workers may start with it."""
+
+    def __init__(self, code: Any, payload: Any, name: str) -> None:
+        """`name` is the argument to name if `payload` cannot be pickled."""
+        environment, file = write_environment()
+        weakref.finalize(self, file.close)
+        setup = WorkerSetup(
+            node=ray.get_runtime_context().get_node_id(),
+            pid=os.getpid() if MARKER_VARIABLE in os.environ else None,
+            directory=os.getcwd(),
+            environment=environment,
+            sources=Sources.of(code),
+            context=session.get_context(),
+            payload=pickled(payload, name),
+        )
+        self.reference = ray.put(setup)
 
 
-def start(worker_class: type, setup: Any, reservation: Reservation, index: int) -> Any:
+def start(worker_class: type, setup: SharedSetup, reservation: Reservation, index: int) -> Any:
     """An actor with the methods of `worker_class`, and `tuner_apply`."""
     names = (name for name, _ in inspect.getmembers(worker_class, callable) if not name.startswith("_"))
     actor_class = _actor_class(worker_class.__name__, tuple(names))
-    actor = actor_class.options(**reservation.options()).remote(setup, variables_for(reservation.resources), index)
+    variables = variables_for(reservation.resources)
+    actor = actor_class.options(**reservation.options()).remote(setup.reference, variables, index)
     _locations[actor] = actor.tuner_apply.remote(_node_and_pid)
     return actor
 
@@ -97,6 +103,11 @@ def is_alive(actor: Any, timeout_s: float | None = None) -> bool:
     except DEATH_ERRORS:
         return False
     return True
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether Ray's memory monitor has killed the actor. Only the call that it was running gets Ray's own type."""
+    return isinstance(error, ray.exceptions.OutOfMemoryError) or "running low on memory" in str(error)
 
 
 def fetch(reference: Any) -> Any:
@@ -159,7 +170,7 @@ def _set_up_process(setup: WorkerSetup) -> None:
     if setup.node != ray.get_runtime_context().get_node_id():
         setup.sources.install(scratch_folder())
         return
-    for name, value in setup.environment.items():
+    for name, value in setup.environment.read().items():
         os.environ.setdefault(name, value)
     setup.sources.install()
     with suppress(OSError):  # only Linux has /proc

@@ -8,6 +8,7 @@ from typing import Any
 
 import ray
 
+from tuner.distributed.hosting import DEATH_ERRORS
 from tuner.distributed.placement import ensure_ray
 from tuner.execution import session
 
@@ -63,7 +64,7 @@ def _call_store(request: Callable[[Any], Any], create: bool = False) -> Any:
                 _stores[name] = ray.get_actor(name, _NAMESPACE)
         try:
             return ray.get(request(_stores[name])) if name in _stores else None
-        except ray.exceptions.RayActorError:
+        except DEATH_ERRORS:
             del _stores[name]
     return None
 

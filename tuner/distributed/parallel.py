@@ -9,9 +9,9 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tuner.common.validators import checked, whole
+from tuner.common.validators import checked, flag, whole
 from tuner.distributed import hosting, placement
-from tuner.distributed.backends import Backend, backend_named
+from tuner.distributed.backends import Backend, Endpoint, backend_named
 from tuner.distributed.rank import Rank, RankConfig, RankOutcome
 from tuner.distributed.relay import RankReport, Relay
 from tuner.errors import InputError, TunerError
@@ -19,12 +19,13 @@ from tuner.execution import session
 from tuner.execution.ray.payload import pickled
 from tuner.execution.trainable import BoundTrainable, bound, check_trainable
 from tuner.execution.trial.attempt import Attempt
-from tuner.execution.trial.failures import NodeLostError
+from tuner.execution.trial.failures import HelperLostError, NodeLostError, OutOfMemoryError
 from tuner.model.checkpoint import Checkpoint
 from tuner.model.resources import Bundle, Resources
 
 _CLEANUP_TIMEOUT_S = 10.0
 _ROOT_CAUSE_WAIT_S = 0.3  # when a rank dies, the others' collectives fail just before Ray reports the death
+_RELAY_LOST = "the process that passes messages between its ranks has died"
 _Relay = ray.remote(Relay)
 _idle_groups: list[_RankGroup] = []  # at most one, kept from this process's last trial for reuse
 
@@ -35,10 +36,12 @@ def data_parallel(
     backend: str = "torch",
     resources_per_worker: Mapping[str, Any] | None = None,
     num_parameter_servers: int = 0,
+    share_cuda_visible_devices: bool = False,
 ) -> BoundTrainable:
     """A trainable that runs `train_fn` on every rank, in a group that "torch", "tensorflow" or "horovod" can use.
 
     Rank 0's reports and checkpoints count. The other ranks call `report()` as often as it does, or never.
+    A rank sees only its own GPUs; with `share_cuda_visible_devices`, all of the trial's on its node, as in Ray Train.
     """
     inner = bound(train_fn)
     if inner.is_class or inner.resources:
@@ -46,7 +49,7 @@ def data_parallel(
     workers = checked("num_workers", whole(1), num_workers)
     servers = checked("num_parameter_servers", whole(0), num_parameter_servers)
     [bundle] = Resources.parse(resources_per_worker or {}).bundles
-    chosen = backend_named(backend, servers)
+    chosen = backend_named(backend, servers, checked("share_cuda_visible_devices", flag, share_cuda_visible_devices))
     bundles = (*[bundle] * workers, *[{"CPU": bundle["CPU"]}] * servers)
     # The trial's own process only passes messages, so it reserves nothing.
     return BoundTrainable(_DataParallel(inner.target, chosen, bundles), inner.parameters, Resources(({}, *bundles)))
@@ -62,9 +65,9 @@ class _DataParallel:
         function = BoundTrainable(self.func, parameters)
         check_trainable(function)
         placement.ensure_ray()
-        if _idle_groups and not _idle_groups[0].is_reusable_for(self._bundles, self._backend.has_chief):
+        if _idle_groups and not _idle_groups[0].is_reusable_for(self._bundles, self._backend):
             _idle_groups.pop().kill()
-        group = _idle_groups.pop() if _idle_groups else _RankGroup(self.func, self._bundles, self._backend.has_chief)
+        group = _idle_groups.pop() if _idle_groups else _RankGroup(self.func, self._bundles, self._backend)
         try:
             return group.run(self._backend, function, config)
         finally:
@@ -78,24 +81,24 @@ class _DataParallel:
 class _RankGroup:
     """Owns the ranks' actors, their reservations and their relay, and runs one trial at a time on them."""
 
-    def __init__(self, code: Any, bundles: tuple[Bundle, ...], has_chief: bool) -> None:
-        self._bundles, self._has_chief = bundles, has_chief
+    def __init__(self, code: Any, bundles: tuple[Bundle, ...], backend: Backend) -> None:
+        self._layout, self._has_chief = (bundles, backend.has_chief, backend.shares_gpus), backend.has_chief
         self.is_idle = self._is_killed = False
         # Where resources_per_trial has replaced the bundles, the ranks take those.
         has_default_bundles = session.get_context().get_trial_resources().bundles[1:] in (bundles, ())
         self._reservations = [placement.reserve(bundle if has_default_bundles else None) for bundle in bundles]
-        if has_chief:
+        if self._has_chief:
             self._reservations.insert(0, placement.reserve_on_this_node())
         self._reservations[0].is_on_this_node = True
-        setup = hosting.put_setup(code, (Rank, {}), "train_fn")
+        self._setup = setup = hosting.SharedSetup(code, (Rank, {}), "train_fn")
         self._ranks = [
             hosting.start(Rank, setup, reservation, index) for index, reservation in enumerate(self._reservations)
         ]
         self._relay = _Relay.options(**placement.reserve_on_this_node().options()).remote()
 
-    def is_reusable_for(self, bundles: tuple[Bundle, ...], has_chief: bool) -> bool:
-        is_same_layout = bundles == self._bundles and has_chief == self._has_chief
-        return is_same_layout and all(_outcome_of(rank.endpoint.remote()) for rank in self._ranks)
+    def is_reusable_for(self, bundles: tuple[Bundle, ...], backend: Backend) -> bool:
+        is_same_layout = self._layout == (bundles, backend.has_chief, backend.shares_gpus)
+        return is_same_layout and self._has_relay() and all(_outcome_of(rank.endpoint.remote()) for rank in self._ranks)
 
     def run(self, backend: Backend, function: BoundTrainable, config: dict[str, Any]) -> dict[str, Any] | None:
         self.is_idle = False
@@ -103,25 +106,26 @@ class _RankGroup:
         saved = attempt.peek_checkpoint() if attempt else None
         path, context = saved.path if saved else None, session.get_context()
         seed, metrics = (attempt.seed, attempt.metrics) if attempt else (0, ())
-        endpoints = ray.get([rank.endpoint.remote() for rank in self._ranks])
+        endpoints = self._endpoints()
         self._nodes = [endpoint.node for endpoint in endpoints]
         here = ray.get_runtime_context().get_node_id()
         if endpoints[0].node != here:
             raise TunerError('Rank 0 must be on the trial\'s node. Make the first bundle empty, or use "STRICT_PACK".')
-        ray.get(self._relay.begin.remote(path))
+        _from_relay(self._relay.begin.remote(path))
         payload = ray.put(pickled((function, config), "train_fn"))
         with backend.rendezvous(endpoints) as variables:
-            calls = {}
+            calls, views = {}, backend.views(endpoints)
             for index, (rank, endpoint) in enumerate(zip(self._ranks, endpoints, strict=True)):
                 rank_context = dataclasses.replace(
                     context,
                     _world_rank=index,
                     _world_size=backend.world_size(endpoints),
-                    _local_rank=sum(other.node == endpoint.node for other in endpoints[:index]),
+                    _local_rank=views[index].local_rank,
                 )
                 rank_config = RankConfig(
                     backend=backend,
                     variables=variables[index],
+                    visible_gpus=views[index].visible,
                     context=rank_context,
                     seed=seed,
                     metrics=metrics,
@@ -143,6 +147,19 @@ class _RankGroup:
         hosting.kill(self._ranks)
         self._is_killed = True
 
+    def _endpoints(self) -> list[Endpoint]:
+        try:
+            return ray.get([rank.endpoint.remote() for rank in self._ranks])
+        except hosting.DEATH_ERRORS as error:
+            if hosting.is_out_of_memory(error):
+                raise OutOfMemoryError("out of memory: Ray killed a rank as it started") from None
+            if getattr(error, "actor_init_failed", False):
+                raise
+            raise NodeLostError("a rank, or its node, was lost before the training began") from None
+
+    def _has_relay(self) -> bool:
+        return _outcome_of(self._relay.is_alive.remote()) is not None
+
     def _supervise(self, calls: dict[Any, int], leave_calls: list[Any]) -> dict[str, Any] | None:
         """Forward rank 0's reports until the ranks have returned, and give its result. `calls` maps to rank numbers."""
         result, decided = None, 0
@@ -151,13 +168,13 @@ class _RankGroup:
             while calls and (not self._has_chief or 0 in calls.values()):
                 [ready], _ = ray.wait([report, *calls])
                 if ready == report:
-                    _forward_report(ray.get(report))
+                    _forward_report(_from_relay(report))
                     decided += 1
                     report = self._relay.next_report.remote(decided)
                     continue
                 index, outcome = calls.pop(ready), _outcome_of(ready)
-                if outcome is None or outcome.failure:
-                    raise self._abort(index, outcome, calls)
+                if outcome is None or outcome.failure or (outcome.was_stopped and not self._has_relay()):
+                    raise self._abort(index, ready, calls)
                 if index == 0:
                     result = outcome.result
                     self._relay.on_rank_0_returned.remote()
@@ -169,16 +186,18 @@ class _RankGroup:
         self._end_trial(leave_calls, report)
         return result
 
-    def _abort(self, index: int, outcome: RankOutcome | None, others: dict[Any, int]) -> TunerError:
+    def _abort(self, index: int, call: Any, others: dict[Any, int]) -> TunerError:
         """Kill the ranks after rank `index` has failed or died, and give the error that names the cause."""
         ended: list[Any] = []
-        if others and outcome:
+        if others and _outcome_of(call):
             ended, _ = ray.wait(list(others), num_returns=len(others), timeout=_ROOT_CAUSE_WAIT_S)
-        outcomes = {index: outcome, **{others[call]: _outcome_of(call) for call in ended}}
+        calls, has_relay = {index: call, **{others[each]: each for each in ended}}, self._has_relay()
         self.kill()
+        if not has_relay:
+            return HelperLostError(_RELAY_LOST)
         if lost := [rank for rank, node in enumerate(self._nodes) if not _is_node_alive(node)]:
             return NodeLostError(f"the node of rank {lost[0]} was lost")
-        return _root_cause(outcomes)
+        return _root_cause(calls)
 
     def _end_trial(self, leave_calls: list[Any], report: Any) -> None:
         """Tell the ranks that the trial has ended. They can be reused if all leave the process group in time."""
@@ -193,6 +212,13 @@ def _forward_report(report: RankReport) -> None:
             attempt.get_checkpoint()  # tells the trial that its checkpoint was not ignored
         folder = report.checkpoint_folder
         attempt.report_from(report.call_site, report.metrics, Checkpoint.from_directory(folder) if folder else None)
+
+
+def _from_relay(call: Any) -> Any:
+    try:
+        return ray.get(call)
+    except hosting.DEATH_ERRORS:
+        raise HelperLostError(_RELAY_LOST) from None
 
 
 def _outcome_of(call: Any) -> RankOutcome | None:
@@ -213,8 +239,12 @@ def _is_node_alive(node: str) -> bool:
     )
 
 
-def _root_cause(outcomes: dict[int, RankOutcome | None]) -> TunerError:
+def _root_cause(calls: dict[int, Any]) -> TunerError:
+    """`calls` are those of the ranks that have ended."""
+    outcomes = {rank: _outcome_of(call) for rank, call in calls.items()}
     if dead := [rank for rank, each in outcomes.items() if each is None]:
+        if greedy := [rank for rank in dead if hosting.is_out_of_memory(calls[rank].future().exception())]:
+            return OutOfMemoryError(f"out of memory: Ray killed rank {greedy[0]}")
         return TunerError(f"rank {dead[0]} died: it crashed, or was killed, perhaps for lack of memory")
     failures = {rank: each.failure for rank, each in outcomes.items() if each and each.failure}
     # A connection error usually follows from another rank's failure, so any other error comes first.

@@ -39,6 +39,7 @@ class RankConfig(NamedTuple):
 
     backend: Backend
     variables: dict[str, str]
+    visible_gpus: tuple[str, ...]
     context: TrialContext
     seed: int
     metrics: tuple[str, ...]
@@ -50,6 +51,7 @@ class RankConfig(NamedTuple):
 class RankOutcome(NamedTuple):
     failure: Failure | None = None
     result: dict[str, Any] | None = None  # what rank 0 returned
+    was_stopped: bool = False
 
 
 class Rank:
@@ -85,19 +87,20 @@ class _RankSession:
     def run(self, payload: Pickled, group: ExitStack) -> RankOutcome:
         try:
             with self._stack as stack:
+                self._set_variables()
                 function, config = payload.load()
                 stack.callback(_flush_output)
                 self._rank_config.backend.load()
                 stack.enter_context(fresh_process_state(os.getcwd(), self._rank_config.seed))
-                os.environ.update(self._rank_config.variables)
                 self.context = group.enter_context(self._rank_config.backend.joined(self.context))
                 session.current = self
                 self._interrupt_when_trial_ends()
-                return RankOutcome(result=self._call(function, config))
+                return RankOutcome(result=self._call(function, config), was_stopped=self._is_stopped)
         except BaseException as error:
             # Once one rank has been stopped, the others' collectives fail, which is no error.
             is_clean = isinstance(error, TrialStopped) or (isinstance(error, SystemExit) and not error.code)
-            return RankOutcome(None if is_clean else failure_of(error, tempfile.gettempdir()))
+            failure = None if is_clean else failure_of(error, tempfile.gettempdir())
+            return RankOutcome(failure, was_stopped=self._is_stopped)
         finally:
             self._has_finished.set()
             for tidy_up in session.after_each_rank:
@@ -130,10 +133,17 @@ class _RankSession:
             )
             was_interruptible, self._may_interrupt = self._may_interrupt, False
             answer = self._rank_config.relay.may_continue.remote(self._num_reports, report if self._is_rank_0 else None)
-            if self._is_stopped or not ray.get(answer):
+            if self._is_stopped or not _is_yes(answer):
                 self._is_stopped = True
                 raise TrialStopped
             self._may_interrupt = was_interruptible
+
+    def _set_variables(self) -> None:
+        """Before the user's modules are imported: they may read these, or start CUDA, which reads its own only once."""
+        os.environ.update(self._rank_config.variables)
+        for name in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
+            if self._rank_config.backend.shares_gpus and os.environ.get(name):  # Ray has set the one for these GPUs
+                os.environ[name] = ",".join(self._rank_config.visible_gpus)
 
     def _call(self, function: Any, config: dict[str, Any]) -> dict[str, Any] | None:
         self._may_interrupt = True
@@ -170,6 +180,14 @@ class _RankSession:
         signal.signal(_STOP_SIGNAL, on_signal)
         ending = self._rank_config.relay.wait_for_end.remote()
         threading.Thread(target=listen, name="tuner-rank", daemon=True).start()
+
+
+def _is_yes(answer: Any) -> bool:
+    """If the relay has died the rank stops, so that the user's `except Exception` does not train on unheard."""
+    try:
+        return ray.get(answer)
+    except ray.exceptions.RayError:
+        return False
 
 
 def _flush_output() -> None:

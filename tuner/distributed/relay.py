@@ -33,6 +33,9 @@ class Relay:
     async def begin(self, checkpoint: str | None) -> None:
         await self._set(_checkpoint=checkpoint, _report=None, _decided=0, _is_active=True, _is_rank_0_running=True)
 
+    async def is_alive(self) -> bool:
+        return True
+
     async def end(self) -> None:
         await self._set(_is_active=False)
 

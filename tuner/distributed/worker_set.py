@@ -12,6 +12,7 @@ import ray
 from tuner.common.validators import checked, whole
 from tuner.distributed import hosting, placement
 from tuner.errors import InputError, TunerError, brief, warn
+from tuner.execution.trial.failures import OutOfMemoryError
 from tuner.model.resources import Resources
 
 T = TypeVar("T")
@@ -58,7 +59,8 @@ class WorkerSet:
             None if resources_per_worker is None else Resources.parse([resources_per_worker]).bundles[0]
         )
         self._remotes: list[RemoteWorker] = []
-        self._setup = self._weights = self._local = None
+        self._setup: hosting.SharedSetup | None = None
+        self._weights = self._local = None
         self._reconfiguration: Callable[[Any], object] = _no_op
         self._is_stopped = False
         self.weights_version = 0
@@ -175,10 +177,11 @@ class WorkerSet:
             return
         remote.deaths += 1
         if remote.deaths > _MAX_DEATHS:
-            raise TunerError(f"Worker {remote.index} has died {remote.deaths} times in a row. Ray said: {error}")
+            kind = OutOfMemoryError if hosting.is_out_of_memory(error) else TunerError
+            raise kind(f"Worker {remote.index} has died {remote.deaths} times in a row. Ray said: {error}")
         warn(f"Worker {remote.index} has died, and is replaced.")
         ray.kill(remote.actor)
-        remote.actor = hosting.start(self._class, self._setup, remote.reservation, remote.index)
+        remote.actor = self._start_actor(remote.reservation, remote.index)
         remote.version = 0
         remote.pending_updates = [remote.actor.tuner_apply.remote(self._reconfiguration)]
         placement.wait_until_placed(remote.pending_updates[0])
@@ -194,14 +197,16 @@ class WorkerSet:
     def _start(self, count: int) -> list[RemoteWorker]:
         if count:
             placement.ensure_ray()
-            self._setup = self._setup or hosting.put_setup(self._class, (self._class, self._params), "worker_class")
+            self._setup = self._setup or hosting.SharedSetup(self._class, (self._class, self._params), "worker_class")
         first = len(self._remotes)
         for index in range(first + 1, first + count + 1):
             reservation = placement.reserve(self._resources_per_worker)
-            self._remotes.append(
-                RemoteWorker(index, reservation, hosting.start(self._class, self._setup, reservation, index))
-            )
+            self._remotes.append(RemoteWorker(index, reservation, self._start_actor(reservation, index)))
         return self._remotes[first:]
+
+    def _start_actor(self, reservation: placement.Reservation, index: int) -> Any:
+        assert self._setup
+        return hosting.start(self._class, self._setup, reservation, index)
 
     def _wait_until_built(self, remotes: list[RemoteWorker]) -> None:
         if not remotes:  # Ray may not be running, and `ray.get` would start it

@@ -53,9 +53,9 @@ class TrialContext:
         return self._world_size
 
     def get_local_rank(self) -> int:
-        """Among the trial's ranks on this node."""
+        """With GPUs, the index of the rank's own among those that it sees. Without, its place on this node."""
         return self._local_rank
 
     def get_device(self) -> str:
-        """As the back end names it: "cuda:0" or "cpu", unless that is TensorFlow."""
+        """As the back end names it: "cuda:N" for the local rank N, or "cpu", unless that is TensorFlow."""
         return self._device or ("cuda:0" if self.get_trial_resources().bundles[0].get("GPU") else "cpu")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import psutil
 import ray
 
+from tuner.distributed.gpu_views import GpuView, gpu_views
 from tuner.execution.context import TrialContext
 
 LOOPBACK = "127.0.0.1"
@@ -22,6 +23,7 @@ class Endpoint(NamedTuple):
     address: str
     port: int  # was free when it was probed
     interfaces: dict[str, str]  # network interface names, by address
+    gpus: tuple[str, ...] = ()  # the ids of those that Ray has given it
 
     @property
     def host_and_port(self) -> str:
@@ -33,6 +35,14 @@ class Backend:
 
     can_rejoin = False  # whether a process can join a second group
     has_chief = False  # an extra rank 0 runs the function, and the others serve it
+
+    def __init__(self, shares_gpus: bool = False) -> None:
+        self.shares_gpus = shares_gpus
+
+    def views(self, endpoints: list[Endpoint]) -> list[GpuView]:
+        """Without GPUs nothing is hidden from a rank, so a node is one local group."""
+        is_shared = self.shares_gpus or not any(endpoint.gpus for endpoint in endpoints)
+        return gpu_views([(endpoint.node, endpoint.gpus) for endpoint in endpoints], is_shared)
 
     def world_size(self, endpoints: list[Endpoint]) -> int:
         return len(endpoints)
@@ -55,7 +65,8 @@ def endpoint_of_this_process() -> Endpoint:
         probe.bind(("", 0))
         port = probe.getsockname()[1]
     interfaces = {each.address: name for name, addresses in psutil.net_if_addrs().items() for each in addresses}
-    return Endpoint(ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address(), port, interfaces)
+    gpus = tuple(sorted(map(str, ray.get_gpu_ids())))
+    return Endpoint(ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address(), port, interfaces, gpus)
 
 
 def prefer_loopback(endpoints: list[Endpoint]) -> list[Endpoint]:

@@ -19,31 +19,32 @@ class Horovod(Backend):
         from horovod.runner.http.http_server import RendezvousServer
 
         endpoints = prefer_loopback(endpoints)
-        hosts = [endpoint.address for endpoint in endpoints]
-        local_ranks = [hosts[:rank].count(host) for rank, host in enumerate(hosts)]
+        views = self.views(endpoints)
+        local_ranks = [view.local_rank for view in views]
         slots = [
             SlotInfo(
-                host,
-                rank,
-                local,
-                local_ranks[:rank].count(local),
-                len(hosts),
-                hosts.count(host),
-                local_ranks.count(local),
+                hostname=f"host-{view.group}",  # Horovod forms its local groups by this, and never connects to it
+                rank=rank,
+                local_rank=view.local_rank,
+                cross_rank=local_ranks[:rank].count(view.local_rank),
+                size=len(views),
+                local_size=view.local_size,
+                cross_size=local_ranks.count(view.local_rank),
             )
-            for rank, (host, local) in enumerate(zip(hosts, local_ranks, strict=True))
+            for rank, view in enumerate(views)
         ]
         server = RendezvousServer()
         port = server.start()
         try:
             server.init(slots)
-            yield [_variables(slot, endpoint, hosts[0], port) for slot, endpoint in zip(slots, endpoints, strict=True)]
+            address = endpoints[0].address
+            yield [_variables(slot, endpoint, address, port) for slot, endpoint in zip(slots, endpoints, strict=True)]
         finally:
             server.stop()
 
     @contextmanager
     def joined(self, context: TrialContext) -> Iterator[TrialContext]:
-        yield dataclasses.replace(context, _device="cuda:0" if ray.get_gpu_ids() else "cpu")
+        yield dataclasses.replace(context, _device=f"cuda:{context.get_local_rank()}" if ray.get_gpu_ids() else "cpu")
 
 
 def _variables(slot: object, endpoint: Endpoint, server: str, port: int) -> dict[str, str]:

@@ -14,6 +14,7 @@ from tuner.execution.context import TrialContext
 
 class TensorFlow(Backend):
     def __init__(self, parameter_servers: int) -> None:
+        super().__init__()
         self._servers, self.has_chief = parameter_servers, parameter_servers > 0
 
     def world_size(self, endpoints: list[Endpoint]) -> int:
