@@ -46,8 +46,8 @@ def what_was_learned(results: Results) -> Iterator[str]:
 
 def judged_too_early(results: Results) -> Iterator[str]:
     """At the iteration where a fixed scheduler left the most trials."""
-    state = results.state
-    left = (each for each in state.trials if was_stopped_early(each, state.longest) or (each.last and each.last.pauses))
+    state, longest = results.state, results.state.longest
+    left = (each for each in state.trials if was_stopped_early(each, longest) or (each.last and each.last.pauses))
     stops = Counter(trial.iteration for trial in left if trial.iteration and trial.scores and WORST not in trial.scores)
     for iteration, count in stops.most_common(1):
         rungs = _evidence(results, iteration).rungs
