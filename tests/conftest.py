@@ -5,14 +5,20 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tuner
-from tests.execution.rays import quiet_ray
+from tests import scheduling
 from tuner import launch
 
+# Idle threads of OpenMP and OpenBLAS would spin, on cores that other tests need.
+os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_THREAD_TIMEOUT="4")
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(scheduling)
 
 
 @pytest.fixture
@@ -34,8 +40,9 @@ def shared_ray():
     """Two CPUs, two fake GPUs and one licence, whatever the machine has."""
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("PYTHONUNBUFFERED", raising=False)  # it would hide what C's buffers hold back
-        with quiet_ray(num_cpus=2, num_gpus=2, resources={"licence": 1}):
-            yield
+        patch.setattr(scheduling.shared, "is_claimed", True)
+        scheduling.shared.start()
+        yield
 
 
 @pytest.fixture

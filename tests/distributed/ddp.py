@@ -1,9 +1,7 @@
-"""Actors import this module."""
+"""Actors import this module. It leaves torch, which takes seconds to import, to the ranks."""
 
 import os
 import signal
-
-import torch
 
 import tuner
 
@@ -11,11 +9,15 @@ STEPS = 6
 
 
 def batch(step):
+    import torch
+
     x = torch.randn(8, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(step))
     return x, x.sum(1, keepdim=True)
 
 
 def model_from(weights):
+    import torch
+
     model = torch.nn.Linear(3, 1, bias=False, dtype=torch.float64)
     model.weight.data = torch.tensor([weights], dtype=torch.float64)
     return model
@@ -23,7 +25,7 @@ def model_from(weights):
 
 def descend(model, x, y, lr):
     model.zero_grad()
-    torch.nn.functional.mse_loss(model(x), y).backward()
+    (model(x) - y).square().mean().backward()
     [weight] = model.parameters()
     weight.data -= lr * weight.grad
     return weight.data[0].tolist()
@@ -35,7 +37,9 @@ def alone(rates):
     return [descend(model, *batch(step), lr) for step, lr in enumerate(rates, 1)][-1]
 
 
-def train(config, folder, all_report=True, accident=None):
+def train(config, folder, has_accidents=False):
+    import torch
+
     context, saved = tuner.get_context(), tuner.get_checkpoint()
     rank, size = context.get_world_rank(), context.get_world_size()
     assert (size, context.get_device(), context.get_local_rank()) == (2, "cpu", rank)
@@ -45,14 +49,17 @@ def train(config, folder, all_report=True, accident=None):
     print(f"rank {rank} begins at {start}")
     try:
         for step in range(start + 1, STEPS + 1):
-            if (rank, step, start) == (1, 4, 0) and accident:
-                if accident == "kill" and os.fork() == 0:  # like a data loader's worker, it holds the rank's sockets
+            if (rank, step, start) == (1, 4, 0) and has_accidents:
+                if os.fork() == 0:  # like a data loader's worker, it holds the rank's sockets
                     signal.pause()
-                os.kill(os.getpid(), signal.SIGKILL) if accident == "kill" else 1 / 0
+                os.kill(os.getpid(), signal.SIGKILL)
             x, y = batch(step)
             weights = descend(model, x[rank::size], y[rank::size], config["lr"])
-            if rank == 0 or all_report:
+            if rank == 0 or config.get("all_report", True):
                 loss = sum((weight - 1) ** 2 for weight in weights)
                 tuner.report({"loss": loss, "weights": weights, "rank": rank}, checkpoint=(weights, step))
+        if has_accidents:
+            1 / (rank - 1)
+            torch.distributed.barrier()
     finally:
         print(f"rank {rank} ends")

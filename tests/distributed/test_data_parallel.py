@@ -8,40 +8,42 @@ import ray
 import tuner
 from tests.distributed import ddp
 from tests.execution.support import assert_none_survive, file_of, hang_holding_the_gil, statuses
-from tuner.distributed import data_parallel
+from tuner.distributed import data_parallel, parallel
 
 pytestmark = pytest.mark.ray
 
 
 @pytest.fixture
 def run_ddp(run_ray, tmp_path):
-    def run(rates, parameters=(), **settings):
+    def run(rates, parameters=(), config=(), **settings):
         trainable = tuner.with_parameters(data_parallel(ddp.train, 2), folder=tmp_path, **dict(parameters))
-        analysis = run_ray(trainable, config={"lr": tuner.grid_search(rates)}, metric="loss", mode="min", **settings)
+        config = {"lr": tuner.grid_search(rates), **dict(config)}
+        analysis = run_ray(trainable, config=config, metric="loss", mode="min", **settings)
         assert_none_survive(tmp_path)
         return analysis
 
     return run
 
 
-def assert_as_if_alone(analysis):
-    assert set(statuses(analysis)) == {"TERMINATED"} and set(analysis.history()["rank"]) == {0}
+def assert_as_if_alone(analysis, status="TERMINATED"):
+    assert set(statuses(analysis)) == {status} and set(analysis.history()["rank"]) == {0}
     for trial in analysis.trials:
         rates = [stint.config["lr"] for stint in analysis.ancestry(trial) for _ in range(stint.start, stint.end)]
         assert trial.last_result["weights"] == pytest.approx(ddp.alone(rates), rel=1e-9)
 
 
-@pytest.mark.parametrize("all_report", [True, False])
-def test_under_asha_a_stop_reaches_both_ranks_and_they_stay_warm(run_ddp, tmp_path, all_report):
+def test_under_asha_a_stop_reaches_both_ranks_whether_or_not_both_report_and_they_stay_warm(run_ddp, tmp_path):
     scheduler = {"type": "asha", "grace_period": 2, "reduction_factor": 2}
-    analysis = run_ddp([0.1, 0.001, 0.2], {"all_report": all_report}, scheduler=scheduler, reuse_actors=True)
-    assert [trial.iteration for trial in analysis.trials] == [6, 2, 6]
+    config = {"all_report": tuner.sample_from(lambda config: config["lr"] in (0.1, 0.002))}
+    analysis = run_ddp([0.1, 0.002, 0.001, 0.2], config=config, scheduler=scheduler, reuse_actors=True)
+    assert [(trial.config["all_report"], trial.iteration) for trial in analysis.trials] == [
+        (True, 6), (True, 2), (False, 2), (False, 6)
+    ]  # fmt: skip
     assert_as_if_alone(analysis)
     assert len(list(tmp_path.glob("pid-*"))) == 2
     expected = [f"rank {rank} {what}" for rank in (0, 1) for what in ("begins at 0", "ends")]
-    assert (
-        sorted(line for line in file_of(analysis.trials[1], "output.log").splitlines() if "rank " in line) == expected
-    )
+    for trial in analysis.trials[1:3]:
+        assert sorted(line for line in file_of(trial, "output.log").splitlines() if "rank " in line) == expected
 
 
 def test_under_pbt_both_ranks_take_over_the_donors_weights(run_ddp):
@@ -52,36 +54,41 @@ def test_under_pbt_both_ranks_take_over_the_donors_weights(run_ddp):
     assert_as_if_alone(analysis)
 
 
-def test_after_a_rank_is_killed_the_trial_goes_on_from_its_checkpoint(run_ddp):
-    analysis = run_ddp([0.1], {"accident": "kill"}, max_failures=1)
+def test_a_killed_rank_restarts_from_the_checkpoint_and_the_rank_that_failed_first_is_named(run_ddp):
+    analysis = run_ddp([0.1], {"has_accidents": True}, max_failures=1, raise_on_failed_trial=False)
     [trial] = analysis.trials
     assert analysis.history()["training_iteration"].tolist() == [1, 2, 3, 4, 5, 6]
     assert "rank 1 died" in file_of(trial, "error.txt") and "rank 1 begins at 3" in file_of(trial, "output.log")
-    assert_as_if_alone(analysis)
-
-
-def test_the_rank_that_failed_first_is_named(run_ddp):
-    [trial] = run_ddp([0.1], {"accident": "raise"}, raise_on_failed_trial=False).trials
+    assert_as_if_alone(analysis, "ERROR")
     assert trial.stop_detail == "rank 1: ZeroDivisionError: division by zero" and "ddp.py" in trial.error
 
 
 def test_a_rank_that_deadlocks_as_it_leaves_the_group_costs_no_result(run_ray, tmp_path):
     def train(config):
+        import torch
+
         (tmp_path / f"pid-rank-{os.getpid()}").touch()
-        ddp.torch.distributed.destroy_process_group = hang_holding_the_gil
+        torch.distributed.destroy_process_group = hang_holding_the_gil
         return {"loss": 1}
 
-    [trial] = run_ray(data_parallel(train, 2)).trials
+    def impatiently(config):
+        parallel._CLEANUP_TIMEOUT_S = 0.5
+        return on_ranks(config)
+
+    on_ranks = data_parallel(train, 2)
+    [trial] = run_ray(impatiently, resources_per_trial=on_ranks.resources).trials
     assert (trial.status, trial.last_result["loss"]) == ("TERMINATED", 1)
     assert_none_survive(tmp_path)
 
 
 def test_shared_gpus_last_through_reuse_and_a_killed_relay_costs_no_retry(run_ray, tmp_path):
     def train(config):
+        import torch
+
         saved, context, seen = tuner.get_checkpoint(), tuner.get_context(), [None, None]
         [own], visible = ray.get_gpu_ids(), os.environ["CUDA_VISIBLE_DEVICES"].split(",")
         view = [visible.index(str(own)), context.get_local_rank(), int(os.environ["LOCAL_RANK"]), len(visible)]
-        ddp.torch.distributed.all_gather_object(seen, view)
+        torch.distributed.all_gather_object(seen, view)
         for step in range(saved.load() if saved else 0, 3):
             if (config["kills"], step, saved, context.get_world_rank()) == (True, 1, None, 0):
                 relay = tuner.execution.session.current._rank_config.relay

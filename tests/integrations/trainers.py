@@ -23,7 +23,6 @@ def program(name):
     try:
         yield module
     finally:
-        gc.unfreeze()
         module.torch.set_num_threads(threads)
 
 

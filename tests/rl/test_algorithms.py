@@ -22,7 +22,7 @@ def episode_reward(policy, env_id, seed):
 
 
 @pytest.mark.ray
-@pytest.mark.parametrize("name", ["PPO", "A3C", "ApexDQN"])
+@pytest.mark.parametrize("name", ["A3C", "ApexDQN"])  # PPO does the same in the example of docs/rl.md
 def test_with_its_defaults_it_learns_on_two_cpus_and_gives_a_policy(run_ray, name):
     stop = {"episode_reward_mean": 100, "timesteps_total": 200_000}  # acting at random earns 22
     [trial] = run_ray(name, config=CARTPOLE, stop=stop, checkpoint_at_end=True, seed=0).trials
