@@ -5,9 +5,9 @@ CORE := .venv/.core
 INSTALLED := .venv/.installed
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: install browser demo test test-backends lint
+.PHONY: install browser minio demo test test-backends lint
 
-install: $(INSTALLED) browser
+install: $(INSTALLED) browser minio
 
 $(CORE): setup.cfg
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -28,7 +28,14 @@ browser:
 	  || { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq --no-install-recommends chromium; } \
 	  || echo "Chromium could not be installed, so the tests of the report will fail."
 
-test: $(INSTALLED) browser
+# The tests of buckets start a real MinIO.
+minio: $(CORE)
+	@test -x .venv/minio/bin/minio || command -v minio >/dev/null \
+	  || { command -v micromamba >/dev/null \
+	       && micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/minio" --channel conda-forge minio-server; } \
+	  || echo "MinIO could not be installed, so the tests of buckets will fail. Put micromamba or minio on PATH."
+
+test: $(INSTALLED) browser minio
 	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
 # Horovod builds only against an old TensorFlow, and takes about five minutes to.

@@ -13,7 +13,7 @@ from tuner.launch import Outcome, conclude, launch
 from tuner.rerun_configs import Configs, with_values
 from tuner.settings.fields import given_settings
 from tuner.space.reachable import domains_within
-from tuner.storage.local import store_at
+from tuner.storage.locations import store_at
 from tuner.study.extensions import ExtensionRequest, Trials
 
 _OF_THE_SEARCH = (

@@ -35,7 +35,7 @@ from tuner.settings.experiment import trainable_of
 from tuner.settings.fields import Settings, given_settings
 from tuner.settings.stored import NeedsScriptError, stored_settings
 from tuner.storage.files import ERROR_LOG
-from tuner.storage.local import LocalStore, local_path
+from tuner.storage.locations import location_of, store_at
 from tuner.storage.manifest import Rerun
 from tuner.storage.memory import MemoryStore
 from tuner.study.core import StudyCore
@@ -132,6 +132,7 @@ def launch(
         settings = study.experiment.settings
         make_executor = _checked_executor(study, launch_dir, stack)
         interrupts = stack.enter_context(Interrupts())
+        study.store.is_interrupted = lambda: interrupts.signal is not None
         try:
             begin(study)
             if settings.verbose:
@@ -185,8 +186,9 @@ def _opened(
     wants_resume = settings.resume or (settings.retries_errored and "resume" not in given)
     if wants_resume and not settings.name:
         raise InputError("needs the name of the experiment to go on with. Give name too.", ("resume",))
-    storage = local_path(settings.storage_path or settings.local_dir or "tuner_results")
-    with closing(LocalStore(os.path.join(storage, settings.name or _default_name(settings)))) as store:
+    storage = location_of(settings.storage_path or settings.local_dir or "tuner_results")
+    location = os.path.join(storage, settings.name or _default_name(settings))
+    with closing(store_at(location, is_exact=True)) as store:
         resume = wants_resume is True or bool(wants_resume and store.exists())
         if extension:
             yield open_for_extension(store, given, extension, clock)

@@ -19,7 +19,7 @@ from tuner.model.trial import Trial
 from tuner.rerun_plan import plan_rerun
 from tuner.settings.fields import Settings, given_settings
 from tuner.settings.stored import NeedsScriptError, relocated, stored_settings
-from tuner.storage.local import store_at
+from tuner.storage.locations import store_at
 from tuner.storage.manifest import Rerun
 
 # These choose configs or stop trials early, which a rerun does not do.

@@ -69,7 +69,7 @@ def test_a_study_is_read_while_it_runs_and_after(cli):
 
 
 @pytest.mark.parametrize("command", ["status", "best", "resume"])
-@pytest.mark.parametrize("folder", ["absent", "train.py", "tuner_results", "s3://bucket", "bad\udcff"], ids=ascii)
+@pytest.mark.parametrize("folder", ["absent", "train.py", "tuner_results", "hdfs://cluster", "bad\udcff"], ids=ascii)
 def test_a_folder_without_an_experiment(cli, command, folder):
     result = cli(command, folder)
     assert (result.exit_code, result.stdout) == (2, "")

@@ -163,7 +163,7 @@ def test_a_trial_that_runs_out_of_memory_fails_alone(run_here):
         ({"resources_per_trial": {"cpu": 6400}}, r"asks for 6400 CPU, but this machine has \d+ CPU"),
         ({"resources_per_trial": {"gpu": 64}}, r"64 GPU, but this machine has \d+ CPU, \d+ GPU"),
         ({"address": "ray://127.0.0.1:10001"}, "Ray Client"),
-        ({"storage_path": "s3://bucket/runs"}, "storage_path.*s3://"),
+        ({"storage_path": "hdfs://cluster/runs"}, "storage_path.*hdfs://"),
     ],
 )
 def test_what_cannot_work_is_refused_before_ray_starts(run_here, tmp_path, monkeypatch, settings, message):

@@ -56,7 +56,7 @@ def counting(config):
         ({"tune_config": tuner.TuneConfig(chdir_to_trial_dir=True)}, "os.chdir"),
         ({"tune_config": {"num_samples": 2}}, "must be a TuneConfig"),
         ({"run_config": tuner.RunConfig(sync_config=object())}, "reach the driver's folder"),
-        ({"run_config": tuner.RunConfig(storage_filesystem=object())}, "Mount the filesystem"),
+        ({"run_config": tuner.RunConfig(storage_filesystem=object())}, "Give a folder, or an s3://"),
         ({"run_config": tuner.RunConfig(log_to_file="out.txt")}, "output.log"),
         ({"run_config": tuner.RunConfig(failure_config=tuner.FailureConfig(fail_fast="raise"))}, "inline"),
         ({"run_config": tuner.RunConfig(checkpoint_config=tuner.CheckpointConfig(1, "a", "up"))}, "score_order"),

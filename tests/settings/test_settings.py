@@ -46,7 +46,7 @@ LOSS = {"metric": "loss", "mode": "min"}
         ({"time_budget_s": 0}, "above 0"),
         ({"resources_per_trial": {"gpus": 1}}, "Did you mean 'gpu'?"),
         ({"name": "a/b"}, "one folder"),
-        ({"storage_path": "s3://bucket"}, "is a URI"),
+        ({"storage_path": "hdfs://cluster"}, "not hdfs://"),
         ({"local_dir": "elsewhere"}, "another name for storage_path"),
         ({"resume": True}, "There is no experiment"),
         ({"fail_fast": "no"}, "true or false"),

@@ -25,7 +25,7 @@ from tuner.model.state import ExperimentState
 from tuner.model.trial import ExperimentInfo, Trial, TrialState
 from tuner.storage.files import TrialFiles
 from tuner.storage.journal import JournalReader
-from tuner.storage.local import store_at
+from tuner.storage.locations import store_at
 from tuner.storage.manifest import Manifest
 from tuner.storage.store import Store
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from contextlib import suppress
 from typing import Any
@@ -38,6 +37,15 @@ def main() -> None:
     """
 
 
+def _locations(folders: tuple[str, ...]) -> list[str] | None:
+    """Now, since a resume changes the directory."""
+    if not folders:
+        return None
+    from tuner.storage.locations import location_of
+
+    return list(map(location_of, folders))
+
+
 _directory = click.argument("directory", metavar="DIR")
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 _num_samples = click.option("--num-samples", type=int, help="Configs for each grid cell.")
@@ -49,7 +57,7 @@ _warm_start = click.option(
     "--warm-start",
     multiple=True,
     metavar="DIR",
-    callback=lambda context, option, folders: [os.path.abspath(each) for each in folders] or None,
+    callback=lambda context, option, folders: _locations(folders),
     help="An earlier experiment to learn from. Give it once for each.",
 )
 _trials = click.argument("trials", nargs=-1, metavar="[TRIAL]...")

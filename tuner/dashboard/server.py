@@ -14,7 +14,7 @@ from tuner.analysis.results import Results
 from tuner.dashboard.content import content_of
 from tuner.dashboard.html import as_json, page_html
 from tuner.errors import InputError, TunerError
-from tuner.storage.local import store_at
+from tuner.storage.locations import store_at
 
 DEFAULT_PORT = 8070
 # Any port, since a tunnel may change it. Another name means that some site has pointed its own at this machine.

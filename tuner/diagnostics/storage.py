@@ -43,5 +43,9 @@ def missing_checkpoints(keys: Sequence[str]) -> str:
     )
 
 
+def outage(seconds: float) -> str:
+    return f"The bucket could not be reached for {seconds:.0f} s. Nothing was lost, and that counts against no limit."
+
+
 def _counted(names: Sequence[str], noun: str) -> str:
     return f"1 {noun} ({names[0]})" if len(names) == 1 else f"{len(names)} {noun}s ({names[0]} to {names[-1]})"

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
+import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from time import sleep
@@ -23,7 +27,9 @@ class InlineExecutor:
     gpus = 0.0
 
     def __init__(self, trainable: BoundTrainable, executor_config: ExecutorConfig) -> None:
-        self._trainable, self._executor_config = trainable, executor_config
+        self._scratch = os.path.join(tempfile.gettempdir(), f"tuner-inline-{os.urandom(8).hex()}")  # made if needed
+        self._files = executor_config.files.on_worker(self._scratch)
+        self._trainable, self._executor_config = trainable, dataclasses.replace(executor_config, files=self._files)
         self._job: Job | None = None
         self._attempt: Attempt | None = None
         self._cache = TrainableCache()
@@ -45,6 +51,7 @@ class InlineExecutor:
             return
         if not self._is_aborted:
             link = _DirectLink(job, listener)
+            self._files.begin_attempt(job.trial, job.attempt)
             listener.on_begin(job)
             self._attempt = Attempt(job, self._trainable, self._executor_config, link.exchange, self._cache)
             self._attempt.may_go_on = link.may_go_on
@@ -59,6 +66,7 @@ class InlineExecutor:
                 stderr.detach_copy()
             if link.drivers_error:
                 raise link.drivers_error
+            self._files.end_attempt(job.trial)
         self._job = None
         listener.on_exit(job, failure)
 
@@ -70,7 +78,7 @@ class InlineExecutor:
         self._cache.clear()
 
     def close(self) -> None:
-        pass
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
 
 class _DirectLink:

@@ -78,7 +78,7 @@ class Settings:
     name: str | None = field(default=None, metadata=_about(
         validators.folder_name, "The experiment's folder within `storage_path`; by default, made from the time."))
     storage_path: str | os.PathLike[str] | None = field(default=None, metadata=_about(
-        validators.folder, "Where experiments are kept; by default, `./tuner_results`."))
+        validators.folder, "The folder or bucket URI where experiments are kept; by default, `./tuner_results`."))
     local_dir: str | os.PathLike[str] | None = field(default=None, metadata=_about(
         validators.folder, "Another name for `storage_path`."))
     resume: bool | Literal["auto"] = field(default=False, metadata=_about(

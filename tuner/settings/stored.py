@@ -18,6 +18,7 @@ from tuner.settings.experiment import Experiment
 from tuner.settings.fields import FIELDS, Settings
 from tuner.space.opening import as_recorded
 from tuner.space.tree import describe, normalise, restore
+from tuner.storage.locations import is_uri
 from tuner.storage.manifest import MANIFEST_FILE, Manifest
 from tuner.storage.store import Store
 from tuner.version import __version__
@@ -158,6 +159,9 @@ def _locate_code(value: Any, manifest: Manifest, folder: str, missing: list[str]
 def relocated(path: str, manifest: Manifest, folder: str) -> str:
     """Where a recorded path is now: beside the experiment if the whole project has moved, or else unchanged."""
     old, new = manifest.folder, folder
+    if is_uri(old) or is_uri(new):  # no code lies beside a bucket, so the project is taken to be where the user is
+        here = os.path.normpath(os.path.join(os.getcwd(), os.path.relpath(path, manifest.launch_dir)))
+        return here if not os.path.exists(path) and os.path.exists(here) else path
     while os.path.basename(old) == os.path.basename(new) and old != new:
         old, new = os.path.dirname(old), os.path.dirname(new)
     beside = os.path.normpath(os.path.join(new, os.path.relpath(path, old)))

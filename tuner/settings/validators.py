@@ -12,7 +12,7 @@ from tuner.common.values import is_number, unboxed
 from tuner.errors import InputError, brief
 from tuner.model.resources import Resources
 from tuner.space.opening import opened_config
-from tuner.storage.local import local_path
+from tuner.storage.locations import location_of
 
 
 def concurrency(value: Any) -> int | None:
@@ -57,7 +57,7 @@ def folder_name(value: Any) -> str:
 def folder(value: Any) -> str:
     if not isinstance(value, str | os.PathLike):
         raise refuse("a path", value)
-    return local_path(text(os.fspath(value)))
+    return location_of(text(os.fspath(value)))
 
 
 def resources(value: Any) -> Any:
@@ -99,4 +99,4 @@ def anything(value: Any) -> Any:
 
 def folders(value: Any) -> list[str]:
     """One or several, as absolute paths."""
-    return [local_path(folder(each)) for each in (value if isinstance(value, list | tuple) else [value])]
+    return [folder(each) for each in (value if isinstance(value, list | tuple) else [value])]

@@ -20,6 +20,10 @@ from tuner.storage.disk import cannot_write, full_disk, is_trouble_under, sync_p
 
 OUTPUT_LOG, ERROR_LOG = "output.log", "error.txt"
 SET_ASIDE = "set_aside"
+NOT_STORED = "it is not in the store"  # as the damage of a checkpoint that never arrived there
+# A driver that takes a bucket over may lack the last one's latest lines, and so use their attempts' numbers again.
+# Its keys have this much more in that place, so that no worker of the last one can write to them.
+ATTEMPTS_PER_TAKEOVER = 1_000_000
 CHECKPOINT_KEY = re.compile(r"trials/t(\d+)/attempt_(\d+)/checkpoint_(\d+)")
 
 
@@ -42,7 +46,12 @@ def origin_of(key: str) -> tuple[int, int]:
 def attempt_of(key: str) -> int:
     match = CHECKPOINT_KEY.fullmatch(key)
     assert match
-    return int(match[2])
+    return int(match[2]) % ATTEMPTS_PER_TAKEOVER
+
+
+def trials_in(keys: Iterable[str]) -> list[int]:
+    found = (key.removeprefix("trials/t") for key in keys)
+    return sorted(int(digits) for digits in found if re.fullmatch("[0-9]{5}|[1-9][0-9]{5,}", digits))
 
 
 class TrialFiles:
@@ -53,6 +62,9 @@ class TrialFiles:
     def __init__(self, root: str, is_durable: bool = True) -> None:
         self.root, self._is_durable = root, is_durable
         self._synced_attempt = ""  # the folders on the way to this one are on the disk
+
+    def new_key(self, trial: int, attempt: int, iteration: int) -> str:
+        return checkpoint_key(trial, attempt, iteration)
 
     def put(self, key: str, fill: Callable[[str], None]) -> None:
         """Have `fill` write a checkpoint into an empty folder, then sync it. Nothing is left behind on failure."""
@@ -99,6 +111,23 @@ class TrialFiles:
 
     def exists(self, key: str) -> bool:
         return os.path.isdir(self.path_of(key))
+
+    def mark(self) -> int:
+        """Stands for the checkpoints reported so far. In a bucket they arrive later, or may be lost on the way."""
+        return 0
+
+    def has_settled(self, mark: int) -> bool:
+        """Whether each of those has arrived or is lost."""
+        return True
+
+    def settle(self) -> None:
+        """Wait until each has."""
+
+    def is_lost(self, key: str) -> bool:
+        return False
+
+    def forget(self, key: str) -> None:
+        """A worker has found it `NOT_STORED`."""
 
     def damage(self, key: str, reads_contents: bool = True) -> str | None:
         """How a checkpoint differs from what was stored, in words. Without `reads_contents` only sizes are compared."""
@@ -152,8 +181,7 @@ class TrialFiles:
 
     def trials(self) -> list[int]:
         """Those that have a folder."""
-        found = (key.removeprefix("trials/t") for key in glob.glob("trials/t*", root_dir=self.root))
-        return sorted(int(digits) for digits in found if re.fullmatch("[0-9]{5}|[1-9][0-9]{5,}", digits))
+        return trials_in(glob.glob("trials/t*", root_dir=self.root))
 
     def own_files(self, trial: int) -> list[str]:
         """The keys of what the trial's code has put in its folder."""

@@ -26,7 +26,16 @@ def take_inventory(checkpoint: str) -> bytes:
         for path in paths
         if os.path.isfile(path) and not os.path.islink(path)
     }
-    return with_checksum(json.dumps({"files": files}).encode())
+    empty = [os.path.relpath(folder, checkpoint) for folder, *inside in os.walk(checkpoint) if not any(inside)]
+    folders = {"folders": empty} if empty and empty != ["."] else {}  # a bucket has no empty folders of its own
+    return with_checksum(json.dumps({"files": files, **folders}).encode())
+
+
+def empty_folders(listed: bytes) -> list[str]:
+    try:
+        return [name for name in json.loads(listed)["folders"] if not {"", ".."} & set(name.split("/"))]
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        return []
 
 
 def is_unfinished(checkpoint: str) -> bool:
@@ -35,8 +44,10 @@ def is_unfinished(checkpoint: str) -> bool:
 
 def find_damage(checkpoint: str, reads_contents: bool) -> str | None:
     """The first file that differs from the inventory, in words. With no readable inventory, nothing is known."""
+    if (line := _read(checkpoint)) == BEING_WRITTEN:  # copied from a bucket that it had not wholly reached
+        return "it was never completely written"
     try:
-        verify_checksum(line := _read(checkpoint))
+        verify_checksum(line)
         files = [(name, int(size), int(checksum)) for name, (size, checksum) in json.loads(line)["files"].items()]
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError):
         return None

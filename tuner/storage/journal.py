@@ -32,16 +32,13 @@ class JournalReader:
     """
 
     def __init__(self, path: str, data: bytes | None = None) -> None:
-        self.path, self._data = path, data
+        self.path, self._data, self._is_file = path, data, data is None
         self.damaged_from: int | None = None  # the number of the first line that a power cut has cost
         self.warns = True
-        self.size = self.file_size = len(data or b"")
-        if data is not None:
-            return
         with self._open() as file:
             self.file_size = file.seek(0, os.SEEK_END)
             self.size = _end_of_last_line(file, self.file_size)
-            if self.size <= _SMALL:
+            if self.size <= _SMALL and data is None:
                 file.seek(0)
                 self._data = file.read(self.size)
         if self.size == 0:  # the first line is synced before the experiment exists, so no crash can tear it
@@ -82,7 +79,7 @@ class JournalReader:
 
     def tail(self) -> bytes:
         """What the file holds beyond the lines that count."""
-        with open(self.path, "rb") as file:
+        with open(self.path, "rb") if self._is_file else self._open() as file:
             file.seek(self.size)
             return file.read()
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-import re
+import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 from tuner.errors import InputError
 from tuner.storage import lock
 from tuner.storage.disk import replace_atomically, sync_path, writing
 from tuner.storage.files import TrialFiles
+from tuner.storage.head import PARTS, Head, head_in, joined
 from tuner.storage.inbox import Inbox
 from tuner.storage.journal import JOURNAL_FILE, Journal, JournalReader
 from tuner.storage.manifest import MANIFEST_FILE, Manifest, decode_manifest, encode_manifest
@@ -21,27 +21,10 @@ from tuner.storage.store import Store
 _OWN_FILES = (MANIFEST_FILE, JOURNAL_FILE, lock.LOCK_FILE)
 
 
-def local_path(path: Any) -> str:
-    """An absolute path, from anything that a user may give for a folder."""
-    text = os.fspath(path).removeprefix("file://")
-    if re.match(r"(s3|gs|gcs|hdfs|az|abfss?|https?):/|[a-zA-Z][\w+.-]+://", text):
-        raise InputError(
-            f"{text} is a URI, and an experiment needs a filesystem that can append and lock. Give a local "
-            "or mounted folder, and copy it to the bucket afterwards. A cluster needs no shared storage."
-        )
-    return os.path.abspath(os.path.expanduser(text))
-
-
 def is_own_file(path: str) -> bool:
     """Whether the path is that of some experiment's manifest, journal or lock."""
     folder, name = os.path.split(os.path.realpath(path))
     return name in _OWN_FILES and _has_manifest(folder)
-
-
-def store_at(path: Any) -> LocalStore:
-    """The store for what a user gives as an experiment: its folder, or the manifest or journal in it."""
-    folder = local_path(path)
-    return LocalStore(os.path.dirname(folder) if os.path.basename(folder) in (MANIFEST_FILE, JOURNAL_FILE) else folder)
 
 
 class LocalStore(Store):
@@ -64,14 +47,14 @@ class LocalStore(Store):
     def read_manifest(self) -> Manifest:
         if not self.exists():
             raise InputError(f"There is no experiment in {self.location}. {_where_to_look(self.location)}")
-        return decode_manifest(Path(self._manifest_path).read_bytes, self._manifest_path)
+        path = self.files.path_of(head.manifest or "") if (head := self._head()) else self._manifest_path
+        return decode_manifest(Path(path).read_bytes, path)
 
     def read_journal(self) -> JournalReader:
-        return JournalReader(self._journal_path)
+        return JournalReader(self._journal_path, self._joined(head) if (head := self._head()) else None)
 
     def revision(self) -> str:
-        """Changes whenever a reader would see something else."""
-        journal = os.stat(self._journal_path)
+        journal = os.stat(self._manifest_path if self._head() else self._journal_path)
         return f"{journal.st_size}-{journal.st_mtime_ns}-{self.writer() is None}"
 
     def writer(self) -> str | None:
@@ -100,10 +83,26 @@ class LocalStore(Store):
     def _open_journal(self) -> None:
         if self._manifest is None:
             self._claim_folder()
+        elif head := self._head():
+            replace_atomically(self._journal_path, self._joined(head))
+            replace_atomically(self._manifest_path, encode_manifest(self._manifest))
+            shutil.rmtree(self.files.path_of(PARTS), ignore_errors=True)
         if self._found and self._found.damaged_from:
             self.tail_kept_at = self.files.write_aside(f"{JOURNAL_FILE}.tail", self._found.tail())
         self._journal = Journal(self._journal_path, self._found.size if self._found else 0)
         self._held.callback(self._journal.close)
+
+    def _head(self) -> Head | None:
+        """A copy of an experiment that was killed in a bucket has one, until it is resumed."""
+        return head_in(self._read(MANIFEST_FILE) or b"", self._manifest_path)
+
+    def _joined(self, head: Head) -> bytes:
+        return joined(head.parts, {part.name: self._read(part.name) for part in head.parts}, self.location)
+
+    def _read(self, key: str) -> bytes | None:
+        with suppress(OSError):
+            return Path(self.files.path_of(key)).read_bytes()
+        return None
 
     def _claim_folder(self) -> None:
         missing = [

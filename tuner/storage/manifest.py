@@ -14,9 +14,9 @@ from tuner.model.objective import Objective
 from tuner.space.tree import restore
 from tuner.storage.journal import JOURNAL_FILE
 
-FORMAT_VERSION = 2  # the newest that this release reads
+FORMAT_VERSION = 3  # the newest that this release reads
 MANIFEST_FILE = "experiment.json"
-_OPTIONAL = ("change", "requests", "rerun")
+_OPTIONAL = ("change", "requests", "rerun", "takeovers")
 
 
 class Rerun(msgspec.Struct, frozen=True):
@@ -52,6 +52,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     change: Change | None = None
     requests: int = 0  # how many of the journal's requests `settings` has taken in
     rerun: Rerun | None = None
+    takeovers: int = 0  # in a bucket: how often a driver has followed one that did not end cleanly
 
     @property
     def objective(self) -> Objective:

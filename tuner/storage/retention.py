@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tuner.errors import BadResultError
 from tuner.model.events import (
@@ -128,6 +128,10 @@ class Retention:
         ]
         self._to_review.clear()
         return due
+
+    def review(self, numbers: Iterable[int]) -> None:
+        """Have `due` look at these trials again."""
+        self._to_review.update(numbers)
 
     def _is_restart_point(self, key: str) -> bool:
         """Whether its owner, or a trial that it was donated to, may yet go on from this checkpoint."""

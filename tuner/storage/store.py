@@ -28,6 +28,7 @@ class Store(ABC):
     files: TrialFiles
     inbox: Inbox
     tail_kept_at: str | None = None  # where `begin` has set aside the journal's damaged end
+    is_interrupted: Callable[[], bool] = staticmethod(lambda: False)  # then it does not wait for an outage's end
     _manifest: Manifest | None = None  # as stored, once this process is the writer
 
     @abstractmethod
@@ -44,6 +45,14 @@ class Store(ABC):
     def writer(self) -> str | None:
         """Who holds the lock now, in words."""
         return None
+
+    def revision(self) -> str:
+        """Changes whenever a reader would see something else."""
+        return str(self.read_journal().size)
+
+    def logger_folder(self, name: str) -> str:
+        """For a logger in the writer's process: a local folder whose files are kept under that name."""
+        return self.files.path_of(name)
 
     def reopen(self) -> tuple[Manifest, JournalReader]:
         """Become the writer of the experiment that it holds. Replay the journal before `begin`."""
@@ -82,6 +91,10 @@ class Store(ABC):
     @abstractmethod
     def after_sync(self, action: Callable[[], None]) -> None:
         """Run `action` once a power cut can no longer lose what has been appended so far."""
+
+    def take_outage_s(self) -> float:
+        """Wait while the store cannot be reached. Gives for how long that has held the run up since the last call."""
+        return 0.0
 
     def discard_if_new(self) -> None:
         """Undo `begin`, if that created the experiment."""

@@ -26,8 +26,7 @@ from tuner.search import Searcher
 from tuner.settings.fields import Spec, given_settings
 from tuner.space.tree import plain_config
 from tuner.storage.checkpoints import put_into
-from tuner.storage.files import checkpoint_key
-from tuner.storage.local import LocalStore, local_path
+from tuner.storage.locations import store_at
 from tuner.storage.memory import MemoryStore
 from tuner.study.lifecycle import begin, open_study
 from tuner.study.requests import accept, checked_config, start_known
@@ -71,7 +70,7 @@ class Study:
         self._lock = threading.RLock()
         self._step_began: dict[int, float] = {}
         self._is_closed = False
-        store = MemoryStore() if path is None else LocalStore(local_path(path))
+        store = MemoryStore() if path is None else store_at(path, is_exact=True)
         self._release = weakref.finalize(self, store.close)
         resume = store.exists()
         try:
@@ -170,7 +169,7 @@ class Study:
             plain["done"] = True
         iteration, key = trial.iteration + 1, None
         if checkpoint is not None:
-            key = checkpoint_key(trial.number, trial.attempts, iteration)
+            key = core.store.files.new_key(trial.number, trial.attempts, iteration)
             core.store.files.put(key, functools.partial(put_into, checkpoint=checkpoint))
         step_s = round(now - self._step_began.pop(trial.number, now), 6)
         try:

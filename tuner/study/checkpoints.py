@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import deque
 from collections.abc import Iterator
 
 from tuner.diagnostics import storage
@@ -23,6 +24,8 @@ class CheckpointCleaner:
 
     def __init__(self, experiment: Experiment, state: ExperimentState, store: Store) -> None:
         self._state, self._store = state, store
+        self._held = deque[tuple[int, set[tuple[int, str]]]]()  # each lot with the mark that it waits for
+        self._all_held = set[tuple[int, str]]()
         settings = experiment.settings
         self.retention = Retention(
             state,
@@ -31,6 +34,29 @@ class CheckpointCleaner:
             ranked_by=experiment.checkpoint_objective,
             repeats=settings.repeats,
         )
+
+    def due(self) -> list[tuple[int, str]]:
+        """The surplus checkpoints that may be dropped now. Each waits for those before it to reach the store."""
+        files, ripe = self._store.files, set[tuple[int, str]]()
+        while self._held and files.has_settled(self._held[0][0]):
+            ripe |= self._held.popleft()[1]
+        if ripe:  # a rewind may have made one needed again
+            self._all_held -= ripe
+            self.retention.review(number for number, _ in ripe)
+        if not (due := self.retention.due()):
+            return due
+        if not files.has_settled(mark := files.mark()):
+            if new := set(due) - ripe - self._all_held:
+                self._held.append((mark, new))
+                self._all_held |= new
+            due = [each for each in due if each in ripe]
+        restarts = ((each, self._state.trials[each[0]].restart) for each in due)
+        return [each for each, restart in restarts if not (restart and files.is_lost(restart.key))]
+
+    def settle(self) -> None:
+        """Wait until nothing keeps a surplus checkpoint from being due."""
+        if self._held and not self._store.is_interrupted():
+            self._store.files.settle()
 
     def delete(self, keys: list[str]) -> None:
         """The files go later, once the lines that gave them up are safe from a power cut."""

@@ -34,7 +34,7 @@ from tuner.model.length import REACHED_MAX_T
 from tuner.model.state import ExperimentState
 from tuner.model.trial import UNFINISHED, ExperimentInfo, RestartPoint, Status, Trial, TrialState
 from tuner.settings.experiment import Experiment, load_stop
-from tuner.storage.files import ERROR_LOG
+from tuner.storage.files import ERROR_LOG, NOT_STORED
 from tuner.storage.journal import JournalReader
 from tuner.storage.manifest import Manifest
 from tuner.storage.store import Store
@@ -102,6 +102,8 @@ class StudyCore:
         return [trial for trial in trials if self.only is None or trial.number in self.only]
 
     def finish(self) -> None:
+        self.cleaner.settle()
+        self.drop_surplus_checkpoints()
         if self.finished and self._completes:
             self.record(RunFinished(time=self.clock()))
 
@@ -168,7 +170,7 @@ class StudyCore:
         self.drop_surplus_checkpoints()
 
     def drop_surplus_checkpoints(self) -> None:
-        if due := self.cleaner.retention.due():
+        if due := self.cleaner.due():
             self.record(CheckpointsDropped(due, time=self.clock()))
             self.cleaner.delete([key for _, key in due])
 
@@ -352,6 +354,10 @@ class StudyCore:
     def _fall_back(self, trial: TrialState, damage: str) -> None:
         assert trial.restart
         key = trial.restart.key
+        if damage == NOT_STORED:
+            self.store.files.forget(key)
+            self.rewind(trial, "its checkpoint is missing")
+            return
         place = self.cleaner.set_aside(key)
         self.notice(runtime.damaged_checkpoint(key, damage, place, trial, self._usable_point(trial)))
         self._rewind(trial, "its checkpoint is damaged")

@@ -20,7 +20,6 @@ from tuner.study.stop_rules import StopCause
 
 LIMITS = ("num_samples", "time_budget_s", "trial_timeout_s", "max_concurrent_trials")
 _PATIENCE_S = 120.0
-_POLL_S = 0.05
 
 
 class _Request(msgspec.Struct, forbid_unknown_fields=True):
@@ -30,7 +29,7 @@ class _Request(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def send(store: Store, **request: Any) -> None:
-    """Returns once the request is in the journal. If this raises, it is not, and never will be."""
+    """Returns once the request is in the journal. If this raises, it never will be, or the error says otherwise."""
     manifest = store.read_manifest()
     if store.writer() is None:
         raise InputError(f"No driver is running {store.location}, so nothing was changed. Use `tuner resume`.")
@@ -39,6 +38,11 @@ def send(store: Store, **request: Any) -> None:
     name = store.inbox.send(to_json(request))
     why = _wait(store, name)
     if not any(event.request == name for event in store.read_journal().requests()):
+        if store.inbox.is_in_doubt(name):
+            raise InputError(
+                "The driver took the request, and then fell silent. Its machine may have recorded it. "
+                "After a resume, see `tuner status` before you send it again."
+            )
         raise InputError(store.inbox.refusal(name) or f"The request was not applied: {why}.")
 
 
@@ -49,7 +53,7 @@ def _wait(store: Store, name: str) -> str:
         while store.inbox.is_open(name) and store.writer():
             if time.monotonic() > deadline and store.inbox.withdraw(name):
                 return f"the driver did not take it in {_PATIENCE_S:.0f} s. An inline one looks only between steps"
-            time.sleep(_POLL_S)
+            time.sleep(store.inbox.poll_s)
     except KeyboardInterrupt:
         return "it was interrupted" if store.inbox.withdraw(name) else _wait(store, name)
     store.inbox.withdraw(name)

@@ -26,7 +26,7 @@ from tuner.settings.experiment import Experiment
 from tuner.space import projection
 from tuner.space.space import Space
 from tuner.space.tree import children, rebuilt
-from tuner.storage.local import store_at
+from tuner.storage.locations import is_uri, store_at
 
 MAX_SOURCE_SIZE = 1_000  # trials; half are the best, and the rest are spread evenly over the ranking
 _CELLS_CHECKED = 50
@@ -176,7 +176,8 @@ def _spaces(experiment: Experiment) -> list[Space]:
 
 
 def _identity(folder: str) -> str:
-    return os.path.realpath(store_at(folder).location)
+    location = store_at(folder).location
+    return location if is_uri(location) else os.path.realpath(location)
 
 
 def _listed(names: Iterable[str]) -> str:

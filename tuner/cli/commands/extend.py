@@ -11,7 +11,7 @@ from tuner.cli.commands.run import exit_code, given_flags
 from tuner.cli.commands.steer import nested, values_of
 from tuner.cli.experiment_file import apply_overrides, settings_from
 from tuner.extension import launch_extension
-from tuner.storage.local import store_at
+from tuner.storage.locations import store_at
 from tuner.study.extensions import ExtensionRequest
 
 

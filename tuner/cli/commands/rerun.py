@@ -18,7 +18,7 @@ from tuner.cli.output import print_json
 from tuner.cli.yaml_space import with_domains
 from tuner.errors import InputError
 from tuner.rerunning import launch_rerun
-from tuner.storage.local import store_at
+from tuner.storage.locations import store_at
 
 
 def rerun_trials(

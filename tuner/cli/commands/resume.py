@@ -11,13 +11,13 @@ from tuner.cli.experiment_file import apply_overrides, settings_from
 from tuner.launch import launch
 from tuner.settings.stored import relocated
 from tuner.space.tree import restore
-from tuner.storage.local import LocalStore, local_path
+from tuner.storage.locations import store_at
 from tuner.storage.manifest import Manifest
 
 
 def resume_folder(directory: str, overrides: Sequence[str], flags: Mapping[str, Any]) -> int:
-    folder = local_path(directory)
-    manifest = LocalStore(folder).read_manifest()
+    store = store_at(directory)
+    folder, manifest = store.location, store.read_manifest()
     changes = _recorded_parts(manifest, overrides)
     apply_overrides(changes, overrides)
     settings = {"allow_changes": bool(overrides), **settings_from(changes, os.getcwd()), **given_flags(flags)}

@@ -10,7 +10,7 @@ from tuner import text
 from tuner.cli import yaml_reader
 from tuner.cli.output import say
 from tuner.errors import InputError
-from tuner.storage.local import store_at
+from tuner.storage.locations import store_at
 from tuner.study.requests import send
 
 

@@ -30,7 +30,6 @@ from tuner.model.executor import Ask, Failure, FailureSource, Job, Message, Prun
 from tuner.space.forms import typed
 from tuner.storage.checkpoints import put_into
 from tuner.storage.disk import CannotWriteError
-from tuner.storage.files import checkpoint_key
 
 _MAX_HELD = 1000
 
@@ -266,7 +265,7 @@ class Attempt:
         return Report(self._iteration + 1, plain, step_s, total_s, call_site=site, is_looping=is_looping)
 
     def _with_checkpoint(self, report: Report, fill: Callable[[str], None]) -> Report:
-        key = checkpoint_key(self.job.trial, self.job.attempt, report.iteration)
+        key = self._files.new_key(self.job.trial, self.job.attempt, report.iteration)
         try:
             self._files.put(key, fill)
         except CannotWriteError as error:

@@ -12,6 +12,7 @@ from tuner.analysis.results import Results
 from tuner.errors import needs_package
 from tuner.integrations.loggers.async_logger import AsyncLogger, Entry, TrialSnapshot
 from tuner.model.objective import show_value
+from tuner.storage.locations import store_at
 
 _FINISHED = "finished"  # an empty file beside the events
 _FLOAT32_MAX = 3.4e38
@@ -28,8 +29,8 @@ class TensorBoardCallback(AsyncLogger):
 
     def _connect(self, results: Results) -> set[str]:
         self._experiment = os.path.basename(results.location)
-        own = results.files.path_of("tensorboard")
-        self._root = own if self._log_dir is None else os.path.join(self._log_dir, self._experiment)
+        given = self._log_dir and os.path.join(self._log_dir, self._experiment)
+        self._root = given or store_at(results.location).logger_folder("tensorboard")
         self._files: dict[str, str] = {}
         os.makedirs(self._root, exist_ok=True)
         return {os.path.dirname(path) for path in glob.glob(f"*/{_FINISHED}", root_dir=self._root)}

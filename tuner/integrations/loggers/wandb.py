@@ -17,6 +17,7 @@ from tuner.common.seeds import derived_seed
 from tuner.errors import InputError, TunerError, brief, did_you_mean, needs_package
 from tuner.integrations.loggers.async_logger import AsyncLogger, Entry, TrialSnapshot
 from tuner.model.objective import show_value
+from tuner.storage.locations import store_at
 
 _MODES = ("online", "offline", "disabled")
 _MAX_OPEN = 100  # each open run holds files and threads, and thousands of trials may be paused
@@ -57,7 +58,7 @@ class WandbCallback(AsyncLogger):
         self._process: subprocess.Popen[str] | None = None
 
     def _connect(self, results: Results) -> set[str]:
-        name, folder = os.path.basename(results.location), results.files.path_of("wandb")
+        name, folder = os.path.basename(results.location), store_at(results.location).logger_folder("wandb")
         options = {
             "project": os.environ.get("WANDB_PROJECT") or re.sub(r"[/\\#?%:]", "_", name)[:128],
             "entity": os.environ.get("WANDB_ENTITY") or None,

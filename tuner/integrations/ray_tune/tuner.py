@@ -14,7 +14,7 @@ from tuner.integrations.ray_tune.configs import RunConfig, TuneConfig
 from tuner.integrations.ray_tune.results import ResultGrid
 from tuner.launch import check, run
 from tuner.model.trial import Trial
-from tuner.storage.local import LocalStore, local_path
+from tuner.storage.locations import store_at
 
 # Ray Tune runs every sample, even of a space that has fewer configs.
 _DEFAULT_SEARCHER = {"type": "auto", "run_all_samples": True}
@@ -51,8 +51,9 @@ class Tuner:
     ) -> Tuner:
         """Nothing is pickled in the folder, so give any other code of the experiment again, as `run()` takes it:
         `stop=`, `scheduler=`, `callbacks=`."""
-        folder = local_path(path)
-        LocalStore(folder).read_manifest()
+        store = store_at(path)
+        store.read_manifest()
+        folder = store.location
         if not resume_unfinished:
             raise InputError(
                 "must be true. To read the results as they are, use get_results().", ("resume_unfinished",)
@@ -70,8 +71,8 @@ class Tuner:
     def can_restore(cls, path: str | os.PathLike[str], storage_filesystem: Any = None) -> bool:
         """Whether the folder holds an experiment. A damaged one counts, so that it is reported and not replaced."""
         if storage_filesystem is not None:
-            raise InputError("is not supported. Mount the filesystem, and give its path.", ("storage_filesystem",))
-        return LocalStore(local_path(path)).exists()
+            raise InputError("is not supported. Give a folder, or a URI such as s3://...", ("storage_filesystem",))
+        return store_at(path).exists()
 
     def fit(self) -> ResultGrid:
         """Failed trials raise nothing: see the grid's `errors`."""
