@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tuner.diagnostics import runtime
+from tuner.diagnostics import runtime, storage
 from tuner.errors import warn
 from tuner.model.events import Notice
 from tuner.model.executor import Job, Report
@@ -70,6 +70,10 @@ class Deadlines:
                 timing.suspended_s += gap.monotonic_s
             warn(text := runtime.suspended(gap.wall_s))
             self._study.record(Notice(text, round(gap.wall_s, 3), time=self._study.clock()))
+        if outage_s := self._study.store.take_outage_s():  # trials waited in `report()`, which is no part of a step
+            self._suspended_s += outage_s
+            warn(text := storage.outage(outage_s))
+            self._study.record(Notice(text, round(outage_s, 3), time=self._study.clock()))
 
     def without_suspended_time(self, job: Job, report: Report) -> Report:
         """If only the driver was stopped, the trial's step was not, and is shorter than the gap."""
