@@ -1,6 +1,7 @@
 """SIGKILLs real drivers and actors at random moments, then checks the folders against the trials' own log.
 
 python benchmarks/chaos.py [--kills 100] [--seed 0] [--scenario asha|pbt|second-day] [--folder DIR]
+python benchmarks/chaos.py --bucket [--kills 50] [--scenario asha|pbt]   # see chaos_bucket.py
 """
 
 from __future__ import annotations
@@ -330,15 +331,27 @@ def verdict(counts: Counter[str]) -> int:
 
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--kills", type=int, help="100, or 50 with --bucket")
+    parser.add_argument(
+        "--bucket", action="store_true", help="keep the experiment in MinIO, and lose the whole machine"
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--scenario", choices=SCENARIOS, default="asha")
     parser.add_argument("--folder", type=Path, help="keep the experiments here")
     options = parser.parse_args(arguments)
     root = (options.folder or Path(tempfile.mkdtemp(prefix="chaos_"))).resolve()
-    killed, counts = run(root, SCENARIOS[options.scenario], options.kills, options.seed)
-    print(f"{killed.total():6} kills: {', '.join(f'{n} {target}' for target, n in sorted(killed.items()))}")
-    code = verdict(counts)
+    scenario, kills = SCENARIOS[options.scenario], options.kills
+    if options.bucket:
+        if scenario.has_second_day:
+            parser.error("--bucket goes with the scenarios asha and pbt")
+        sys.path.insert(0, str(TRAINABLE.parent.parent))
+        from benchmarks import chaos_bucket
+
+        code = chaos_bucket.main(root, scenario, 50 if kills is None else kills, options.seed)
+    else:
+        killed, counts = run(root, scenario, 100 if kills is None else kills, options.seed)
+        print(f"{killed.total():6} kills: {', '.join(f'{n} {target}' for target, n in sorted(killed.items()))}")
+        code = verdict(counts)
     if code or options.folder:
         print(f"The experiments are in {root}")
     else:

@@ -14,7 +14,7 @@ STEP_S = 0.02
 def note(log, kind, trial, **facts):
     """One `write` to a file opened for appending, so that a SIGKILL leaves all of the line or none."""
     with open(log, "ab", buffering=0) as file:
-        file.write(json.dumps({"kind": kind, "trial": trial, **facts}).encode() + b"\n")
+        file.write(json.dumps({"kind": kind, "trial": trial, "at": time.time(), **facts}).encode() + b"\n")
 
 
 def train(config):

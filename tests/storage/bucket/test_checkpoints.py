@@ -252,12 +252,13 @@ def test_pbt_on_ray(run, bucket, monkeypatch, minio, request, is_remote):
             loss *= config["x"]
             tuner.report({"loss": loss, "done": step == 6}, checkpoint=(step, loss))
 
-    scheduler = {"type": "pbt", "perturbation_interval": 2, "synch": True}
-    analysis = run(member, **{**SEARCH, "num_samples": 4}, scheduler=scheduler, executor="ray", keep_checkpoints_num=1)
+    scheduler = {"type": "pbt", "perturbation_interval": 2, "synch": True, "quantile_fraction": 0.5}
+    analysis = run(member, **{**SEARCH, "num_samples": 2}, scheduler=scheduler, executor="ray", keep_checkpoints_num=1)
+    assert [trial.error for trial in analysis.trials] == [None] * 2
     assert any(len({stint.trial_id for stint in analysis.ancestry(trial)}) > 1 for trial in analysis.trials)
     for trial in analysis.trials:
         loss = 1.0
         for stint in analysis.ancestry(trial):
             loss *= stint.config["x"] ** (stint.end - stint.start)
         assert trial.checkpoint.load() == (6, pytest.approx(loss))
-    assert sum(key.endswith(".pkl") for key in bucket.under("trials")) == 4
+    assert sum(key.endswith(".pkl") for key in bucket.under("trials")) == 2

@@ -77,6 +77,7 @@ class Attempt:
     def run(self) -> Failure | None:
         if self.job.checkpoint and (damage := self._files.damage(self.job.checkpoint)):
             return Failure(damage, damage, FailureSource.CHECKPOINT)
+        self._step_began = time.perf_counter()  # fetching the checkpoint was no part of a step
         outer, threads = session.current, threading.enumerate()
         try:
             with fresh_process_state(self._executor_config.launch_dir, self.seed):
