@@ -123,8 +123,8 @@ class TrialFiles:
     def settle(self) -> None:
         """Wait until each has."""
 
-    def is_lost(self, key: str) -> bool:
-        return False
+    def has_arrived(self, key: str) -> bool:
+        return True
 
     def forget(self, key: str) -> None:
         """A worker has found it `NOT_STORED`."""

@@ -50,8 +50,14 @@ class CheckpointCleaner:
                 self._held.append((mark, new))
                 self._all_held |= new
             due = [each for each in due if each in ripe]
-        restarts = ((each, self._state.trials[each[0]].restart) for each in due)
-        return [each for each, restart in restarts if not (restart and files.is_lost(restart.key))]
+        return [(number, key) for number, key in due if not self._is_fallback(self._state.trials[number], key)]
+
+    def _is_fallback(self, trial: TrialState, key: str) -> bool:
+        """Whether the trial would go back to it, because none of its later checkpoints has reached the store."""
+        has_arrived = self._store.files.has_arrived
+        if not trial.restart or has_arrived(trial.restart.key):
+            return False
+        return key == next(filter(has_arrived, reversed(trial.checkpoints)), None)
 
     def settle(self) -> None:
         """Wait until nothing keeps a surplus checkpoint from being due."""

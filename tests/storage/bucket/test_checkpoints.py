@@ -3,17 +3,19 @@
 import os
 import pickle
 import threading
-from contextlib import closing
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 import tuner
+from benchmarks.bucket_server import environment
 from tests.storage.bucket.helpers import SEARCH, assert_finished, download, train, wait_until
 from tests.storage.bucket.test_conformance import begun, files_of
 from tuner.errors import StorageError
 from tuner.model.events import TrialReported
 from tuner.storage.bucket import staging, transfers
+from tuner.storage.bucket.client import Bucket
 from tuner.storage.bucket.files import BucketFiles
 from tuner.storage.files import NOT_STORED, TrialFiles
 
@@ -115,8 +117,6 @@ def test_report_waits_once_too_much_is_staged(run, proxy, monkeypatch):
 
 
 def test_the_loop_makes_no_request_for_a_result_or_a_start(run, monkeypatch):
-    from tuner.storage.bucket.client import Bucket
-
     calls, request = [], Bucket._request
 
     def counted(*arguments, **keywords):
@@ -210,19 +210,32 @@ def test_a_worker_of_a_driver_that_lost_the_lease_overwrites_nothing(uri, tmp_pa
 
 
 def test_files_that_a_trial_left_open_and_its_error_reach_the_bucket(run, bucket):
-    left_open = []
-
     def untidy(config):
-        left_open.append(open(os.path.join(tuner.get_context().get_trial_dir(), "log.txt"), "a"))  # noqa: SIM115
-        left_open[-1].write("line\n")
+        for name in ("log.txt", "error.txt"):
+            left_open.enter_context(open(Path(tuner.get_context().get_trial_dir(), name), "a")).write("line\n")  # noqa: SIM115
         raise ValueError("bad data")
 
-    with pytest.raises(tuner.TunerError, match=r"see s3://.*/trials/t00000/error\.txt"):
+    with ExitStack() as left_open, pytest.raises(tuner.TunerError, match=r"see s3://.*/trials/t00000/error\.txt"):
         run(untidy, max_failures=1)
-    assert bucket.read("trials/t00000/log.txt") == b"line\nline\n"
+    assert bucket.read("trials/t00000/log.txt") == bucket.read("trials/t00000/own_error.txt") == b"line\nline\n"
     assert bucket.read("trials/t00000/error.txt").count(b"ValueError: bad data") == 2
-    with closing(left_open[0]), closing(left_open[1]):
-        pass
+
+
+def test_the_last_checkpoint_to_arrive_is_kept_while_later_ones_are_lost_or_on_their_way(run, proxy, monkeypatch):
+    def trainable(config):
+        train({**config, "steps": 1})
+        wait_until(lambda: files[0].has_arrived(key_of(1)))
+        released = holding(proxy, "checkpoint_")
+        tuner.report({"loss": 0.1}, checkpoint=2)
+        files[0].forget(key_of(2))  # as when its node has fallen silent
+        tuner.report({"loss": 0.01}, checkpoint=3)
+        kept.extend(tuner.load(files[0].root)._results.state.trials[0].checkpoints)
+        released.set()
+
+    files, kept, on_worker = [], [], BucketFiles.on_worker
+    monkeypatch.setattr(BucketFiles, "on_worker", lambda self, at: files.append(self) or on_worker(self, at))
+    (trial,) = run(trainable, config={"x": 0.5}, keep_checkpoints_num=1)._results.state.trials
+    assert key_of(1) in kept and list(trial.checkpoints) == [key_of(3)]
 
 
 def test_a_file_name_that_no_bucket_can_hold_fails_its_trial(run, tmp_path):
@@ -235,8 +248,6 @@ def test_a_file_name_that_no_bucket_can_hold_fails_its_trial(run, tmp_path):
 @pytest.mark.ray
 @pytest.mark.parametrize("is_remote", [False, True])
 def test_pbt_on_ray(run, bucket, monkeypatch, minio, request, is_remote):
-    from benchmarks.bucket_server import environment
-
     monkeypatch.setenv("AWS_ENDPOINT_URL", environment(minio)["AWS_ENDPOINT_URL"])  # Ray outlasts a test's proxy
     request.getfixturevalue("shared_ray")
     if is_remote:

@@ -159,3 +159,9 @@ def test_a_long_journal_is_in_few_parts_and_is_read_while_they_are_merged(uri, p
 
 def _hold_reads_of_parts(released):
     return lambda each: released.wait(60) and None if each.method == "GET" and ".jsonl" in each.path else None
+
+
+def test_the_manuals_example(tmp_path):
+    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/buckets.md").read_text(), re.DOTALL)
+    inline = program.replace("tuner.run(train,", 'tuner.run(train, executor="inline",')  # spares a start of Ray
+    assert subprocess.check_output([sys.executable, "-c", inline], cwd=tmp_path, text=True) == "5\n"

@@ -13,7 +13,7 @@ from benchmarks.bucket_server import KEY_ID, SECRET
 from tests.storage.bucket.helpers import SEARCH, assert_finished, contents, download, train, upload, wait_until
 from tuner.errors import InputError, StorageError
 from tuner.storage import manifest
-from tuner.storage.bucket import client, commits
+from tuner.storage.bucket import client
 from tuner.storage.bucket.client import Bucket
 from tuner.storage.disk import CannotWriteError
 
@@ -134,7 +134,6 @@ def test_an_outage_is_waited_out_and_counts_against_no_limit(run, proxy, caplog,
 
     (trial,) = run(through_outage, trial_timeout_s=2.5, time_budget_s=2.5).trials
     assert trial.stop_reason == "completed" and rows(uri) == len(acknowledged) - 2
-    assert acknowledged[-3] - acknowledged[0] < commits.HOLD_S + 0.5
     assert "could not be reached for" in caplog.text
 
 

@@ -105,7 +105,7 @@ class Committer:
             self._thread.join()
 
     def _wait_until(self, is_done: Callable[[], bool]) -> float:
-        waited_s = 0.0  # counted by the ticks, since this process may be suspended meanwhile
+        waited_s = 0.0
         while True:
             if self.error:
                 self.has_raised |= threading.get_ident() == self._caller
@@ -116,8 +116,9 @@ class Committer:
             self._give_up_if_due(cause, waited_s, time.monotonic() - self._confirmed_at)
             if waited_s > INTERVAL_S and time.monotonic() - self._confirmed_at > HOLD_S:
                 self._warn(f"{cause} Trials wait at their next result, for up to {client.OUTAGE_LIMIT_S / 60:g} min.")
+            before = time.monotonic()
             time.sleep(_TICK_S)
-            waited_s += _TICK_S
+            waited_s += min(time.monotonic() - before, 1.0)  # any more was a suspension of this process
 
     def _give_up_if_due(self, cause: object, waited_s: float, away_s: float) -> None:
         way_out = f"What is not in the bucket yet is safe in {self._spool}. Resume on this machine once it is back."

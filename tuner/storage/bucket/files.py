@@ -35,7 +35,7 @@ from tuner.storage.files import (
 )
 from tuner.storage.inventory import BEING_WRITTEN, inventory_path
 
-_POLL_S, _QUIET_POLLS = 0.1, 50
+_POLL_S, _QUIET_POLLS = 0.1, 500
 _LOGGERS_S = 60.0  # how often the loggers' folders are sent
 
 
@@ -57,7 +57,7 @@ class BucketFiles(TrialFiles):
         self._committer, self._run, self._bucket = committer, run, committer.bucket
         self._staging, self._logs = Staging(run.spool), Logs(self._bucket, run.spool)
         self._arrivals = Arrivals(self._bucket, self._staging)
-        self._sender = Sender(self._bucket, self._staging, self._arrivals.stored.add)
+        self._sender = Sender(self._bucket, self._staging, self._arrivals.note_sent)
         self._loggers: dict[str, Mirror] = {}
         self._unfinished: set[str] = set()  # in the bucket, at the start
         self._own: dict[str, set[str]] = {}  # by trial's key, likewise
@@ -102,8 +102,8 @@ class BucketFiles(TrialFiles):
     def exists(self, key: str) -> bool:
         return key in self._arrivals
 
-    def is_lost(self, key: str) -> bool:
-        return key not in self._arrivals
+    def has_arrived(self, key: str) -> bool:
+        return key in self._arrivals.stored
 
     def forget(self, key: str) -> None:
         self._arrivals.forget(key)
@@ -116,7 +116,7 @@ class BucketFiles(TrialFiles):
 
     def settle(self) -> None:
         self._sender.send_queued()
-        self._wait_for(self._arrivals.tasks)
+        self._wait_until(lambda: self.has_settled(self.mark()))
 
     def damage(self, key: str, reads_contents: bool = True) -> str | None:
         with tempfile.TemporaryDirectory(prefix="tuner-") as scratch:
@@ -197,32 +197,35 @@ class BucketFiles(TrialFiles):
         try:
             while not self._closing.wait(_POLL_S):
                 self._sender.send_queued()
+                self._arrivals.check_oldest()
                 self._logs.send_due()
                 if time.monotonic() - mirrored_at > _LOGGERS_S and self._mirroring.wait(0):
                     mirrored_at = time.monotonic()
                     for mirror in list(self._loggers.values()):
                         self._mirroring.add(mirror.send)
-                if error := self._logs.tasks.error or self._arrivals.tasks.error or self._mirroring.error:
-                    raise error
+                self._raise_any_error()
         except Exception as error:
             committer.fail(error)
 
     def _send_everything(self, run: Run) -> None:
         self._sender.send_queued()
-        while self._logs.send_due(everything=True):
-            self._wait_for(self._logs.tasks)
+        self._wait_until(lambda: not self._logs.send_due(everything=True) and not self._sender.is_busy)
         self._sender.finish()
         in_parallel(lambda key: Mirror(self._bucket, run.spool, key).send_leftovers(), mirrors_in(run.spool))
 
-    def _wait_for(self, tasks: Tasks) -> None:
+    def _wait_until(self, is_done: Callable[[], bool]) -> None:
         for polls in itertools.count():
-            if tasks.wait(_POLL_S):
-                break
+            if is_done():
+                return
             self._bucket.check()
+            self._raise_any_error()
+            time.sleep(_POLL_S / 10)
             if polls == _QUIET_POLLS:
                 warn(f"Waiting for the last files to reach {self.root}.")
-        if tasks.error:
-            raise tasks.error
+
+    def _raise_any_error(self) -> None:
+        if error := self._logs.tasks.error or self._arrivals.tasks.error or self._mirroring.error:
+            raise error
 
     def _take_stock(self) -> None:
         signs = []

@@ -57,6 +57,7 @@ class Mirror:
 
     def send(self, present: dict[str, Entry] | None = None) -> None:
         """Send what has changed here. Given what is `present` in the bucket, leave what has changed there too."""
+        self._rename_clashes()
         agreed = self._read_note()
         stamps = {name: stamp for name in self._names() if (stamp := _stamp(self.path, name))}
         changed = [name for name in {*stamps, *agreed} if stamps.get(name) != agreed.get(name, [None])[1:]]
@@ -82,6 +83,14 @@ class Mirror:
         """The note goes first, or the missing files would look deleted on purpose."""
         self._note.unlink(missing_ok=True)
         shutil.rmtree(self.path, ignore_errors=True)
+
+    def _rename_clashes(self) -> None:
+        """In a folder the trial's text and tuner's would share the file. Here one would replace the other."""
+        for name in (OUTPUT_LOG, ERROR_LOG):
+            if os.path.isfile(path := os.path.join(self.path, name)):
+                with writing(path), open(path, "rb") as new, open(os.path.join(self.path, f"own_{name}"), "ab") as own:
+                    shutil.copyfileobj(new, own)
+                os.unlink(path)
 
     def _names(self) -> list[str]:
         names = list(files_in(self.path))
