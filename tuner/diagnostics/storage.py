@@ -44,7 +44,7 @@ def missing_checkpoints(keys: Sequence[str]) -> str:
 
 
 def outage(seconds: float) -> str:
-    return f"The bucket could not be reached for {seconds:.0f} s. Nothing was lost, and that counts against no limit."
+    return f"Trials waited {seconds:.0f} s for the bucket. Nothing was lost, and that time counts against no limit."
 
 
 def _counted(names: Sequence[str], noun: str) -> str:

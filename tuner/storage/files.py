@@ -112,8 +112,11 @@ class TrialFiles:
     def exists(self, key: str) -> bool:
         return os.path.isdir(self.path_of(key))
 
+    def expect(self, key: str) -> None:
+        """A trial has reported this checkpoint. In a bucket it arrives later, or may be lost on the way."""
+
     def mark(self) -> int:
-        """Stands for the checkpoints reported so far. In a bucket they arrive later, or may be lost on the way."""
+        """Stands for the checkpoints that were expected so far."""
         return 0
 
     def has_settled(self, mark: int) -> bool:

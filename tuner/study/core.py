@@ -331,7 +331,9 @@ class StudyCore:
         if overran := report.call_site is not None:
             self._warnings.note_cut(trial)
         self.end(trial, cause, overran=overran)
-        self.cleaner.delete([report.checkpoint] if report.checkpoint else [])
+        if report.checkpoint:
+            self.store.files.expect(report.checkpoint)
+            self.cleaner.delete([report.checkpoint])
         return Reply.STOP
 
     def _record_final(self, trial: TrialState, result: TrialReported, cause: StopCause, site: int | None) -> Reply:

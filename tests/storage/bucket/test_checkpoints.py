@@ -87,6 +87,24 @@ def test_a_checkpoint_that_never_arrived_gives_way_to_the_one_before(run, monkey
     assert restarts == [None, 2] and f"{key_of(3)} is missing" in caplog.text
 
 
+def test_a_lower_limit_on_a_resume_waits_for_no_upload(run, bucket, proxy):
+    run(train, **ONE)
+    bucket.delete([f"{key_of(1)}/tuner_object.pkl", "trials/t00000/attempt_1/.checkpoint_000001.json"])
+    run(train, resume=True, keep_checkpoints_num=1)
+    assert not [each for each in proxy.requests if each.method == "GET" and "/.checkpoint" in each.path]
+    assert sum(key.endswith(".pkl") for key in bucket.under("trials")) == 1
+
+
+def test_checkpoints_that_no_line_names_are_removed_or_moved_once_they_arrive(run, bucket):
+    def overruns(config):
+        for step in range(1, 10):
+            tuner.report({"loss": 1 / step if config["x"] else "bad"}, checkpoint=step)
+
+    run(overruns, config={"x": tuner.grid_search([1, 0])}, stop={"training_iteration": 2})
+    saved = {os.path.dirname(key) for key in bucket.under("trials") if key.endswith(".pkl")}
+    assert saved == {key_of(1), key_of(2), "trials/t00001/refused_1"}
+
+
 def test_a_damaged_checkpoint_is_set_aside(run, bucket, uri, caplog):
     def fails(config):
         train({**config, "steps": 3})
@@ -211,8 +229,9 @@ def test_a_worker_of_a_driver_that_lost_the_lease_overwrites_nothing(uri, tmp_pa
 
 def test_files_that_a_trial_left_open_and_its_error_reach_the_bucket(run, bucket):
     def untidy(config):
+        os.chdir(tuner.get_context().get_trial_dir())
         for name in ("log.txt", "error.txt"):
-            left_open.enter_context(open(Path(tuner.get_context().get_trial_dir(), name), "a")).write("line\n")  # noqa: SIM115
+            left_open.enter_context(open(name, "a")).write("line\n")  # noqa: SIM115
         raise ValueError("bad data")
 
     with ExitStack() as left_open, pytest.raises(tuner.TunerError, match=r"see s3://.*/trials/t00000/error\.txt"):

@@ -118,7 +118,7 @@ def test_an_outage_is_waited_out_and_counts_against_no_limit(run, proxy, caplog,
     def end_outage():
         wait_until(lambda: "Trials wait" in caplog.text)
         count = len(acknowledged)
-        wait_until(lambda: time.monotonic() > acknowledged[0] + 3)  # beyond the trial's limit
+        wait_until(lambda: time.monotonic() > acknowledged[0] + 4.5)  # beyond the trial's limit
         acknowledged.append(len(acknowledged) == count)
         proxy.rule = lambda request: None
 
@@ -132,9 +132,9 @@ def test_an_outage_is_waited_out_and_counts_against_no_limit(run, proxy, caplog,
             acknowledged.append(time.monotonic())
             time.sleep(0.05)
 
-    (trial,) = run(through_outage, trial_timeout_s=2.5, time_budget_s=2.5).trials
+    (trial,) = run(through_outage, trial_timeout_s=4, time_budget_s=4).trials
     assert trial.stop_reason == "completed" and rows(uri) == len(acknowledged) - 2
-    assert "could not be reached for" in caplog.text
+    assert "s for the bucket" in caplog.text
 
 
 def test_an_outage_that_lasts_ends_in_a_resumable_stop(run, proxy, monkeypatch):

@@ -53,12 +53,11 @@ class Arrivals:
         with self._lock:
             return next(iter(self._expected.values()), count + 1) > count
 
-    def wait_for(self, key: str) -> bool:
-        """Whether it has arrived."""
-        while self._staging.holds(key) and key not in self.stored:
+    def wait_for(self, key: str) -> None:
+        """Until it is no longer expected."""
+        while key in self._expected:
             self._bucket.check()
             time.sleep(0.05)
-        return key in self.stored or transfers.wait_for(self._bucket, key) is not None
 
     def forget(self, key: str) -> None:
         with self._lock:
@@ -71,7 +70,7 @@ class Arrivals:
             self.tasks.add(partial(self._watch, key))
 
     def _watch(self, key: str) -> None:
-        has_arrived = key in self._expected and self.wait_for(key)
+        has_arrived = key in self._expected and transfers.wait_for(self._bucket, key) is not None
         if not has_arrived and key in self._expected:
             warn(f"The checkpoint {key} has not reached the bucket, and nothing is sending it. Its node may be gone.")
         with self._lock:

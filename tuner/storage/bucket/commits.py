@@ -85,7 +85,7 @@ class Committer:
         except _Interrupted:
             return
         if waited_s > INTERVAL_S:
-            self._outage_s += waited_s + HOLD_S
+            self._outage_s += waited_s
 
     def take_outage_s(self) -> float:
         self.hold_results()

@@ -131,8 +131,7 @@ class BucketFiles(TrialFiles):
             if self._staging.files.is_unfinished(key):
                 self._staging.files.delete([key])
                 return
-            if key not in self._unfinished:
-                self._arrivals.wait_for(key)  # or its upload would bring it back
+            self._arrivals.wait_for(key)  # or its upload would bring it back
             self._bucket.delete([*self._bucket.under(key), inventory_path(key)])
             self._arrivals.forget(key)
 
@@ -145,6 +144,7 @@ class BucketFiles(TrialFiles):
             self.delete([key])
 
         assert self._committer
+        self.expect(key)
         self._committer.after_commit(move)
 
     def set_aside(self, keys: Sequence[str], copies: Sequence[str] = ()) -> str:

@@ -7,6 +7,7 @@ import gc
 import io
 import os
 import shutil
+import stat
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -97,7 +98,7 @@ class WorkerFiles(TrialFiles):
                 self._sender.send_queued()
                 self._sender.finish()
         if (mirror := self._mirror(trial)).has_files:
-            _flush_files_under(mirror.path)
+            _flush_open_files()
             try:
                 head = read_head(self._bucket)[1]
                 if not (head and head.writer and head.writer.token == self._run.token):
@@ -128,10 +129,10 @@ class WorkerFiles(TrialFiles):
         return error.is_transient and failing_s < client.OUTAGE_LIMIT_S and not self._is_stopping
 
 
-def _flush_files_under(folder: str) -> None:
-    """Scripts leave files open, and count on the exit to write them out."""
+def _flush_open_files() -> None:
+    """Scripts leave files open, and count on the exit to write them out. A pipe or a socket might block."""
     for each in gc.get_objects():
         if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-            with suppress(OSError, ValueError, TypeError, AttributeError):
-                if os.path.abspath(each.name).startswith(folder):
+            with suppress(OSError, ValueError):
+                if stat.S_ISREG(os.fstat(each.fileno()).st_mode):
                     each.flush()
