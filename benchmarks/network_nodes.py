@@ -18,11 +18,15 @@ _TUNSETIFF, _TUN_WITHOUT_HEADER = 0x400454CA, 0x1001
 _MTU = 65000  # large packets, so that a router in Python keeps up
 
 
+def address_of(number):
+    return f"10.77.0.{number}"
+
+
 class Node:
     """What it writes under `private`, and in /dev/shm, no other node sees."""
 
     def __init__(self, number, private, environment):
-        self.address, self._private, self._environment = f"10.77.0.{number}", private, environment
+        self.address, self._private, self._environment = address_of(number), private, environment
         mounts = 'mount -t tmpfs none "$0" && mount -t tmpfs none /dev/shm && echo && exec cat'
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self._holder = subprocess.Popen(["unshare", "--net", "--mount", "sh", "-c", mounts, private], **pipes)

@@ -321,13 +321,17 @@ def test_a_node_that_cannot_start_workers_is_left_out_and_the_last_one_ends_the_
     assert "start on the node old" in caplog.text
 
 
-def test_sending_its_files_may_outlast_the_time_for_cleaning_up(fleet, monkeypatch):
+@pytest.mark.parametrize("excuse", ["storing", "cut off"])
+def test_the_time_for_cleaning_up_does_not_run_while_it_sends_its_files_or_is_cut_off(fleet, monkeypatch, excuse):
     turns = []
 
     def play(trial):
         with pytest.raises(Stopped):
             trial.report()
-        trial.link.send(Storing())
+        if excuse == "storing":
+            trial.link.send(Storing())
+        else:
+            trial.link.close()
         turns.clear()
         until(lambda: len(turns) > 60)
 

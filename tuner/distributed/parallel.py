@@ -239,13 +239,22 @@ def _is_node_alive(node: str) -> bool:
     )
 
 
+def _is_cut_off(call: Any, outcome: RankOutcome | None) -> bool:
+    """In either direction: the trial's call to the rank, or the rank's to the relay."""
+    if outcome is None:
+        return isinstance(call.future().exception(), ray.exceptions.ActorUnavailableError)
+    return bool(outcome.failure and outcome.failure.summary.startswith("ActorUnavailableError"))
+
+
 def _root_cause(calls: dict[int, Any]) -> TunerError:
     """`calls` are those of the ranks that have ended."""
     outcomes = {rank: _outcome_of(call) for rank, call in calls.items()}
+    if cut_off := [rank for rank, call in calls.items() if _is_cut_off(call, outcomes[rank])]:
+        return HelperLostError(f"Ray's connection to rank {cut_off[0]} was cut")
     if dead := [rank for rank, each in outcomes.items() if each is None]:
         if greedy := [rank for rank in dead if hosting.is_out_of_memory(calls[rank].future().exception())]:
             return OutOfMemoryError(f"out of memory: Ray killed rank {greedy[0]}")
-        return TunerError(f"rank {dead[0]} died: it crashed, or was killed, perhaps for lack of memory")
+        return OutOfMemoryError(f"rank {dead[0]} died: it crashed, or was killed, perhaps for lack of memory")
     failures = {rank: each.failure for rank, each in outcomes.items() if each and each.failure}
     # A connection error usually follows from another rank's failure, so any other error comes first.
     first = min(failures, key=lambda rank: any(word in failures[rank].summary for word in ("onnection", "shut down")))

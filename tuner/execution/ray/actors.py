@@ -40,8 +40,8 @@ class Actors:
         self._held: dict[Worker, _Held] = {}
         self._unreachable: list[Callable[[], None]] = []
 
-    def request(self, worker: Worker, on_placed: Callable[[frozenset[str]], None]) -> None:
-        """`on_placed` is given the nodes of its bundles, on a cluster."""
+    def request(self, worker: Worker, on_placed: Callable[[frozenset[str] | None], None]) -> None:
+        """`on_placed` is given the nodes of its bundles, on a cluster; or None if the request has come to nothing."""
         bundles = list(filter(None, _without_zeros(worker.shape.reserved.bundles)))
         held = self._held[worker] = _Held()
         selector = self._selector()
@@ -57,7 +57,9 @@ class Actors:
             return frozenset(filter(None, table.get("bundles_to_node_id", {}).values()))
 
         def on_ready(ready: Future[Any]) -> None:
-            if not ready.exception():  # or else the request has been withdrawn
+            if ready.exception():
+                on_placed(None)
+            else:
                 self._calls.submit(nodes_of_group, then=on_placed)
 
         if bundles:

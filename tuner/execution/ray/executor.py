@@ -200,14 +200,15 @@ class RayExecutor:
         for worker in map(pool.add, pool.missing()):
             self._actors.request(worker, partial(self._on_placed, worker))
 
-    def _on_placed(self, worker: Worker, nodes: frozenset[str]) -> None:
-        if worker.state is State.REQUESTED:
+    def _on_placed(self, worker: Worker, nodes: frozenset[str] | None) -> None:
+        if worker.state is not State.REQUESTED:
+            return
+        if nodes is None or self._cluster.avoids(nodes):
+            self._retire(worker)
+        else:
             worker.nodes = nodes
             self._pool.move(worker, State.PLACED)
-            if self._cluster.avoids(nodes):
-                self._retire(worker)
-            else:
-                self._balance()
+            self._balance()
 
     def _start_actor(self, worker: Worker) -> None:
         # CUDA does not survive a fork, and further bundles are there for the trial's own calls to Ray.
@@ -398,6 +399,9 @@ class RayExecutor:
         self._next_tick = now + _TICK_S
         self._cluster.refresh(self._questions, on_draining=self._leave_avoided_nodes)
         self._actors.tick()
+        for worker in self._pool.by_state[State.BUSY]:
+            if worker.deadline and not self._server.is_connected(worker.number):  # it may not have heard yet
+                worker.deadline = now + CLEANUP_LIMIT_S
         for worker in [each for each in self._pool.workers.values() if each.deadline and each.deadline <= now]:
             self._on_deadline(worker)
         for worker in self._pool.tick():

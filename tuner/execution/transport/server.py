@@ -102,6 +102,9 @@ class TransportServer:
     def is_admitted(self, worker: int) -> bool:
         return worker in self._peers
 
+    def is_connected(self, worker: int) -> bool:
+        return worker in self._peers and self._peers[worker].connection is not None
+
     def send(self, worker: int, message: Any) -> None:
         if peer := self._peers.get(worker):
             self._write(peer, peer.channel.frame(message))

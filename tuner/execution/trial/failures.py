@@ -32,6 +32,13 @@ class OutOfMemoryError(TunerError):
     """One of the trial's processes was killed, in the way that a lack of memory has them killed."""
 
 
+_SOURCES: dict[type, FailureSource] = {
+    NodeLostError: FailureSource.NODE,
+    HelperLostError: FailureSource.WORKER,
+    OutOfMemoryError: FailureSource.MEMORY,
+}
+
+
 def failure_of(error: BaseException, folder: str) -> Failure:
     """`folder` is the experiment's: a trial is not to blame when that is full, or any other disk."""
     if trouble := error if isinstance(error, CannotWriteError) else full_disk(folder):
@@ -52,11 +59,7 @@ def failure_of(error: BaseException, folder: str) -> Failure:
         problem = f"A disk is full, so a trial could not write: {summary[:500].rstrip('.')}."
         fix = "Everything recorded so far is safe. Free some space, then resume."
         return Failure(f"{problem} {fix}", details[-100_000:], FailureSource.STORAGE)
-    return Failure(
-        summary[:500],
-        details[-100_000:],
-        FailureSource.WORKER if isinstance(error, NodeLostError | HelperLostError) else FailureSource.TRIAL,
-    )
+    return Failure(summary[:500], details[-100_000:], _SOURCES.get(type(error), FailureSource.TRIAL))
 
 
 def is_unreadable_pickle(error: BaseException, key: str) -> bool:
