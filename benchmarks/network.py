@@ -135,8 +135,7 @@ def main():
         driver = head.start([*command, "faults"])
         for name, count in torment(network, head, workers, driver, random.Random(options.seed)).items():
             print(f"{count:6} {name}", flush=True)
-        code = driver.wait() or code
-    return code
+        return driver.wait() or code
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -104,6 +105,11 @@ class OnResult(tuner.Callback):
 
     def on_trial_result(self, iteration, trials, trial, result, **info):
         self._action(result)
+
+
+def cut(link):
+    with socket.socket(fileno=os.dup(link.descriptor)) as connection:
+        connection.shutdown(socket.SHUT_RDWR)
 
 
 class NoCapture:

@@ -7,7 +7,7 @@ import pytest
 
 import tuner
 from benchmarks.stand_ins import StandInRay
-from tests.execution.support import EachTurn, NoCapture, statuses, until
+from tests.execution.support import EachTurn, NoCapture, cut, statuses, until
 from tuner.errors import StorageError, TunerError
 from tuner.execution.ray import executor, pool, stalls
 from tuner.execution.ray.crowding import Crowding
@@ -331,7 +331,7 @@ def test_the_time_for_cleaning_up_does_not_run_while_it_sends_its_files_or_is_cu
         if excuse == "storing":
             trial.link.send(Storing())
         else:
-            trial.link.close()
+            cut(trial.link)
         turns.clear()
         until(lambda: len(turns) > 60)
 

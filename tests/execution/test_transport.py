@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.execution.support import NoCapture, until
+from tests.execution.support import NoCapture, cut, until
 from tuner.common.background import call_in_background
 from tuner.errors import InputError
 from tuner.execution.transport import handshake
@@ -143,10 +143,10 @@ def test_a_connection_that_keeps_breaking_loses_and_doubles_nothing(driver):
 def test_another_process_goes_on_where_one_has_handed_over_even_after_a_reconnect(driver):
     first = client_of(driver.address)
     second = DriverClient(driver.address, socket.socket(fileno=os.dup(first.descriptor)), NoCapture())
-    with socket.socket(fileno=os.dup(first.descriptor)) as shared:
-        shared.shutdown(socket.SHUT_RDWR)
+    descriptor = first.descriptor
+    cut(first)
     first.send("a")
-    assert first.receive() == "A"
+    assert (first.receive(), first.descriptor) == ("A", descriptor)
     second.take_over(pickle.loads(pickle.dumps(first.hand_over())))
     second.send("b")
     assert (second.receive(), driver.heard) == ("B", ["a", "b"])

@@ -38,7 +38,9 @@ class DriverClient:
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._lock = threading.Lock()  # of the channel, the socket and the capture
         self._is_listening = self._is_aborted = self._has_reconnected = False
-        self._use(connected)
+        self._socket, self._is_broken = connected, False
+        self._poll = select.poll()
+        self._poll.register(connected, select.POLLIN)
 
     @property
     def descriptor(self) -> int:
@@ -90,11 +92,6 @@ class DriverClient:
     def close(self) -> None:
         self._socket.close()
 
-    def _use(self, connected: socket.socket) -> None:
-        self._socket, self._is_broken = connected, False
-        self._poll = select.poll()
-        self._poll.register(connected, select.POLLIN)
-
     def _read(self) -> bool:
         if self._is_broken:
             return self._reconnect()
@@ -124,10 +121,10 @@ class DriverClient:
             connected = self._address.keep_connecting(Purpose.CONTROL)
         except DriverGoneError:
             return False
-        with self._lock:
-            self.close()
-            self._use(connected)
-            self._has_reconnected = True
+        with self._lock, connected:
+            # Under the old number: a fork server would take a new descriptor for one that the user's imports opened.
+            os.dup2(connected.fileno(), self.descriptor, inheritable=False)
+            self._is_broken, self._has_reconnected = False, True
             self._write(self._channel.reconnect())
         return True
 
