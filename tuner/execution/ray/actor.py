@@ -87,8 +87,10 @@ class TrialActor:
                 self._code = _serve_by_forks(worker_config, address, link) or None
             else:
                 _serve_here(worker_config, link)
-        if self._code is None:  # or else the driver reads the last output first, and then clears up
+        if self._code is None:
             kill_descendants(marker, capture.descriptor)
+        else:  # the driver reads the last output, and then clears up
+            capture.detach()
         return self._code
 
     def outcome(self) -> int | None:

@@ -78,6 +78,12 @@ class OutputCapture:
             self._offset = self._freed = 0
             yield Output(b"", 0)
 
+    def detach(self) -> None:
+        """Whatever holds the file is taken for one of the trial's processes, and killed with them."""
+        with open(os.devnull, "wb") as nothing:
+            for descriptor in (1, 2, self.descriptor):
+                os.dup2(nothing.fileno(), descriptor)
+
     def _free_sent(self) -> None:
         """Give back the disk space of what has been sent. Emptying the file would race with its writers."""
         self._freed = self._offset
