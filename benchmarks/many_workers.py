@@ -29,7 +29,7 @@ class StandIn:
     def __init__(self, address, node):
         self.number, self.socket, self.channel = address.worker, address.connect(Purpose.CONTROL), Channel()
         self.job = self.reported_at = None
-        self.send(Hello(node, None, 0, True))
+        self.send(Hello(node, None, 0))
 
     def send(self, message):
         self.socket.sendall(self.channel.frame(message))

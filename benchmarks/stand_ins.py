@@ -16,7 +16,7 @@ class StandInCluster(Cluster):
     is_embedded, may_grow, driver_node, host = False, True, "head", "127.0.0.1"
 
     def __init__(self):
-        self.nodes, self.draining, self.faulty, self._slots = {}, set(), set(), {}
+        self.nodes, self.free, self.draining, self.faulty, self._slots = {}, {}, set(), set(), {}
 
     def refresh(self, background, on_draining):
         if self.draining:
@@ -84,12 +84,12 @@ class StandInRay:
         for worker, on_placed in list(self.pending.items()):
             cpus = worker.shape.reserved["cpu"]
             roomy = (name for name, free in self.free.items() if free >= cpus)
-            if (node := next((name for name in roomy if not self.cluster.avoids(frozenset([name]))), None)) is None:
+            if (node := next((name for name in roomy if not self.cluster.avoids((name,))), None)) is None:
                 return
             self.free[node] -= cpus
             self.placed[worker] = node
             del self.pending[worker]
-            self._call_soon(lambda on_placed=on_placed, node=node: on_placed(frozenset([node])))
+            self._call_soon(lambda on_placed=on_placed, node=node: on_placed((node,)))
 
     def close(self):
         pass

@@ -65,6 +65,10 @@ class TrialScheduler(Plugin):
         """
         return None if paused.can_create else next(iter(paused))
 
+    def _num_resumable(self, num_paused: int, can_create: bool) -> int:
+        """About how many paused trials would go on if there were room. It is asked often, and must be quick."""
+        return num_paused if self.is_population else 1
+
     def why_idle(self) -> str | None:
         """If the scheduler never acted, the reason. It is shown as a warning when the experiment ends."""
         return None

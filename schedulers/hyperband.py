@@ -127,6 +127,11 @@ class HyperBandScheduler(TimedScheduler):
                 return choice
         return None
 
+    def _num_resumable(self, num_paused: int, can_create: bool) -> int:
+        brackets = (self._open[index] for index in self._with_paused)
+        filled = (bracket for bracket in brackets if len(bracket.members) == bracket.size or not can_create)
+        return max(sum(len(bracket.paused[bracket.rungs_reached[0]]) for bracket in filled), 1)
+
     def observe(self, event: TrialEvent) -> None:
         bracket = self._bracket_of(event.trial)
         bracket.results.observe(event)

@@ -1,5 +1,6 @@
 """Clusters joined through `address`. Their nodes share this machine, but are separate to Ray."""
 
+import atexit
 import hashlib
 import os
 import pickle
@@ -131,6 +132,19 @@ def test_a_large_checkpoint_moves_between_nodes_without_a_shared_filesystem(run,
     assert not second["path"].startswith(str(tmp_path))
     assert not os.path.exists(second["path"])
     assert file_of(trial, "notes.txt") == "mine"
+
+
+@pytest.mark.parametrize("reuse", ["auto", False])
+def test_files_that_are_completed_only_at_exit_arrive_whole(run, monkeypatch, reuse):
+    def train(config):
+        own = Path(tuner.get_context().get_trial_dir())
+        sys.log = (own / "log.csv").open("w")
+        sys.log.write("never closed")
+        atexit.register((own / "summary.txt").write_text, "written at exit")
+
+    monkeypatch.setenv("TUNER_SHARED_FILESYSTEM", "0")
+    [trial] = run(train, resources_per_trial=AWAY, reuse_actors=reuse).trials
+    assert (file_of(trial, "log.csv"), file_of(trial, "summary.txt")) == ("never closed", "written at exit")
 
 
 def test_the_users_files_reach_nodes_that_lack_them(run, tmp_path, monkeypatch):

@@ -212,6 +212,7 @@ def test_a_name_to_replace_that_has_gone_gives_a_warning(patch, monkeypatch, cap
         (internals.dead_processes, "ray._private.worker._global_node", []),
         (internals.agents, "ray._private.worker._global_node", []),
         (internals.draining_nodes, "ray._private.state.state", set()),
+        (internals.free_resources, "ray._private.state.available_resources_per_node", {}),
         (internals.pending_demands, "ray._private.worker.global_worker", []),
     ],
 )

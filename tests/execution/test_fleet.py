@@ -52,7 +52,7 @@ class Fleet(StandInRay):
     def __init__(self, run, folder):
         super().__init__(lambda *arguments: threading.Thread(target=self._work, args=arguments, daemon=True).start())
         self._run, self._files = run, TrialFiles(str(folder), is_durable=False)
-        self.broken, self.has_folder = set(), True
+        self.broken, self.before_ready = set(), lambda node: None
         self.welcomes, self.begun, self.running = {}, [], set()
 
     def run(self, play=lambda trial: trial.report(), trainable=lambda config: None, **settings):
@@ -67,8 +67,9 @@ class Fleet(StandInRay):
             link = DriverClient(address, address.connect(Purpose.CONTROL), NoCapture())
         except OSError:  # the run has ended
             return None
-        link.send(Hello(node, None, 0, self.has_folder))
+        link.send(Hello(node, None, 0))
         self.welcomes[node] = link.receive()
+        self.before_ready(node)
         link.send(Ready())
         while isinstance(job := link.receive(), Job):
             self.begun.append((job.trial, node))
@@ -280,7 +281,7 @@ def test_a_trial_that_runs_out_of_memory_gets_fewer_neighbours_until_it_is_alone
 )
 def test_what_is_reserved_after_a_lack_of_memory(asked, summary, reserved):
     crowding, job = Crowding(), Job(0, 1, {}, 0, Resources.parse(asked))
-    assert crowding.make_room(job, Failure(summary, ""), 3, {"CPU": 16}) == bool(reserved)
+    assert crowding.make_room(job, Failure(summary, ""), 3, 16) == bool(reserved)
     assert list(crowding.shape_of(job).reserved.bundles) == (reserved or list(job.resources.bundles))
 
 
@@ -343,7 +344,7 @@ def test_the_time_for_cleaning_up_does_not_run_while_it_sends_its_files_or_is_cu
     assert len(turns) > 60 and fleet.killed == []
 
 
-def test_a_paused_trial_goes_on_only_once_its_files_have_left_its_last_node(fleet):
+def test_a_paused_trial_goes_on_only_once_its_last_attempt_has_exited(fleet):
     overlaps = []
 
     class PausesOnce(tuner.schedulers.TrialScheduler):
@@ -361,7 +362,7 @@ def test_a_paused_trial_goes_on_only_once_its_files_have_left_its_last_node(flee
             turns.clear()
             until(lambda: len(turns) > 20)
 
-    turns, fleet.has_folder = [], False
+    turns = []
     fleet.add_node("a", 2)
     analysis = fleet.run(play, scheduler=PausesOnce(), metric="x", mode="min", stop=EachTurn(lambda: turns.append(1)))
     assert analysis.trials[0].iteration == 2 and overlaps == [1, 1]
@@ -374,6 +375,109 @@ def test_only_workers_on_the_drivers_node_get_its_environment(fleet, monkeypatch
     fleet.run(lambda trial: until(lambda: len(fleet.welcomes) == 2) and None, num_samples=2)
     assert fleet.welcomes["head"].environment["SERVICE_KEY"] == "hush-hush"
     assert fleet.welcomes["other"].environment == {} and "hush-hush" not in repr(fleet._config)
+
+
+def test_a_shape_that_no_longer_fits_does_not_hold_up_other_configs(fleet):
+    def play(trial):
+        trial.report()
+        if trial.node == "large":
+            fleet.cluster.draining = {"large"}
+
+    fleet.add_node("large", 8)
+    fleet.add_node("small", 2)
+    trainable = tuner.with_resources(lambda config: None, lambda config: {"cpu": config["cpu"]})
+    analysis = fleet.run(play, trainable, config={"cpu": tuner.grid_search([8, 1, 2])}, max_concurrent_trials=1)
+    assert list(analysis.history()["node"]) == ["large", "small", "small"]
+
+
+@pytest.mark.parametrize("knows_what_is_free", [True, False])
+def test_a_retry_for_memory_does_not_wait_for_cpus_that_other_work_holds(fleet, monkeypatch, knows_what_is_free):
+    reserved = []
+
+    def play(trial):
+        until(lambda: len(fleet.begun) >= 4)
+        if trial.job.trial == 0:
+            reserved.extend(
+                each.shape.reserved["cpu"] for each in list(fleet.placed) if each.job and not each.job.trial
+            )
+            if trial.job.attempt == 1:
+                return Failure("MemoryError", "")
+        return trial.report()
+
+    monkeypatch.setattr(pool, "_STUCK_S", 0.05)
+    fleet.add_node("shared", 8, free=4)
+    fleet.cluster.free = {"shared": {}} if knows_what_is_free else {}
+    assert statuses(fleet.run(play, num_samples=8)) == ["TERMINATED"] * 8
+    assert reserved == [1, 3 if knows_what_is_free else 1]
+
+
+def test_the_retry_after_a_full_disk_does_not_go_to_an_idle_worker_on_that_node(fleet):
+    def play(trial):
+        until(lambda: len(fleet.begun) >= 3)
+        if (trial.job.trial, trial.node) == (0, "full"):
+            until(lambda: sum(worker.state is State.IDLE for worker in list(fleet.placed)) == 2)
+            fleet.add_node("sound", 1)
+            return FULL
+        return trial.report()
+
+    fleet.add_node("full", 3)
+    assert statuses(fleet.run(play, num_samples=3)) == ["TERMINATED"] * 3
+    assert [node for number, node in fleet.begun if number == 0] == ["full", "sound"]
+
+
+def test_a_trial_that_dies_on_a_draining_node_is_not_blamed(fleet):
+    def play(trial):
+        if trial.node == "spot":
+            fleet.cluster.draining = {"spot"}
+            raise Dies(None, 128 + 15)
+        trial.report()
+
+    fleet.add_node("spot", 1)
+    fleet.add_node("other", 1)
+    [trial] = fleet.run(play).trials
+    assert (trial.status, trial.num_failures) == ("TERMINATED", 0)
+
+
+@pytest.mark.parametrize("waits_for", ["its files", "another worker"])
+def test_no_time_limit_runs_while_none_of_the_users_code_does(fleet, use_clock, waits_for):
+    now, turns = [0.0], []
+
+    def let_an_hour_pass():
+        now[0] += 3600
+        turns.clear()
+        until(lambda: len(turns) > 3)
+
+    def play(trial):
+        trial.report()
+        if waits_for == "its files":
+            trial.link.send(Storing())
+            until(lambda: any(worker.state is State.STORING for worker in list(fleet.placed)))
+            let_an_hour_pass()
+
+    def drain(node):
+        if waits_for == "another worker" and node == "a":
+            fleet.cluster.draining = {"a"}
+            until(lambda: not fleet.placed)
+            let_an_hour_pass()
+            fleet.add_node("b", 1)
+
+    use_clock(lambda: now[0])
+    fleet.before_ready = drain
+    fleet.add_node("a", 1)
+    assert statuses(fleet.run(play, trial_timeout_s=60, stop=EachTurn(lambda: turns.append(1)))) == ["TERMINATED"]
+
+
+def test_all_that_pass_a_rung_of_hyperband_are_requested_at_once(fleet):
+    def play(trial):
+        if trial.job.iteration == 1 and not passed:
+            passed.append(until(lambda: len(fleet.pending) == 2))
+        while True:
+            trial.report(saves=True, loss=trial.job.trial)
+
+    passed, scheduler = [], tuner.schedulers.HyperBandScheduler(max_t=9)
+    fleet.add_node("a", 1)
+    fleet.run(play, scheduler=scheduler, metric="loss", mode="min", num_samples=9)
+    assert passed == [True]
 
 
 def test_a_worker_cannot_skip_a_state():

@@ -100,6 +100,9 @@ class Listener(Protocol):
 
     def on_output(self, job: Job, text: str) -> None: ...
 
+    def on_waiting(self, job: Job) -> None:
+        """None of the user's code runs for it now: it needs another worker, or its files are being sent."""
+
     def on_draining(self, job: Job) -> None:
         """Its node is about to go."""
 

@@ -184,6 +184,9 @@ class TrialRunner:
     def on_warning(self, text: str) -> None:
         self._study.notice(text)
 
+    def on_waiting(self, job: Job) -> None:
+        self._deadlines.on_exit(job)
+
     def on_draining(self, job: Job) -> None:
         if job in self._jobs:
             self._jobs[job].must_move = True

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import errno
+import gc
+import io
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -92,3 +95,12 @@ def replace_atomically(path: str, data: bytes) -> None:
             with suppress(OSError):
                 os.unlink(draft)
         sync_path(os.path.dirname(path))
+
+
+def flush_open_files() -> None:
+    """Scripts leave files open, and count on the exit to write them out. A pipe or a socket might block."""
+    for each in gc.get_objects():
+        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with suppress(OSError, ValueError):
+                if stat.S_ISREG(os.fstat(each.fileno()).st_mode):
+                    each.flush()

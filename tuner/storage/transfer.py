@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tuner.model.checkpoint import Checkpoint
-from tuner.storage.disk import sync_tree, writing
+from tuner.storage.disk import flush_open_files, sync_tree, writing
 from tuner.storage.files import ERROR_LOG, OUTPUT_LOG, TrialFiles, trial_key
 from tuner.storage.inventory import inventory_path
 
@@ -79,6 +79,7 @@ class RemoteFiles(TrialFiles):
         self._fetched.clear()
         if not inherited and not self.exists(key):
             return
+        flush_open_files()
         try:
             for name in (OUTPUT_LOG, ERROR_LOG):  # the driver writes files of these names
                 with suppress(FileNotFoundError):

@@ -62,6 +62,8 @@ class Torch(Backend):
             "nccl" if gpus >= 1 else "gloo", os.environ["TUNER_STORE"], rank=rank, world_size=size
         )
         try:
+            if gpus < 1:  # or a rank with nothing left to train would leave while the others are still connecting
+                torch.distributed.barrier()
             yield dataclasses.replace(context, _device=device)
         finally:
             if torch.distributed.is_initialized():

@@ -73,14 +73,13 @@ class TrialActor:
         address = DriverAddress(config.host, config.port, config.token, worker, is_local)
         payload = config.payload._replace(descriptor=config.payload_file.open(marker))
         worker_config = WorkerConfig(config.executor_config, payload, config.sources, marker, is_local)
-        has_folder = files.is_a_folder and (is_local or is_held_as(files.root, config.lock_text))
-        if files.is_a_folder and not has_folder:
+        if files.is_a_folder and not is_local and not is_held_as(files.root, config.lock_text):
             files = RemoteFiles(worker_config.remote_folder, files, FileClient(address))
             worker_config = worker_config._replace(
                 executor_config=dataclasses.replace(config.executor_config, files=files)
             )
         link = DriverClient(address, _first_connection(address), capture)
-        link.send(Hello(node, capture_path(marker) if is_local else None, capture.descriptor, has_folder))
+        link.send(Hello(node, capture_path(marker) if is_local else None, capture.descriptor))
         if isinstance(welcome := link.receive(), Welcome):
             _adopt_environment(welcome)
             if forks and sys.platform == "linux":
@@ -123,11 +122,16 @@ def _serve_here(config: WorkerConfig, link: DriverClient) -> None:
     with suppress(Exception):  # now, so that slow imports do not count as a trial's time; a trial meets it again
         config.payload.load(TRAINABLE)
     link.send(Ready())
-    if last := runner.serve(link.receive()):
-        link.send(last._replace(is_reusable=False), ends_trial=True)
-        link.receive()
+    last = runner.serve(link.receive())
     atexit.unregister(ray.shutdown)
-    finish_as_a_script_would()
+    # The exit handlers may take a while, so the driver hears first, unless they could change files that must be sent.
+    if finishes_first := bool(last) and runner.has_unstored:
+        finish_as_a_script_would()
+    if last:
+        link.send(runner.store_files(last)._replace(is_reusable=False), ends_trial=True)
+        link.receive()
+    if not finishes_first:
+        finish_as_a_script_would()
 
 
 def _serve_by_forks(config: WorkerConfig, address: DriverAddress, link: DriverClient) -> int:

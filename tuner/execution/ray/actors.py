@@ -40,8 +40,8 @@ class Actors:
         self._held: dict[Worker, _Held] = {}
         self._unreachable: list[Callable[[], None]] = []
 
-    def request(self, worker: Worker, on_placed: Callable[[frozenset[str] | None], None]) -> None:
-        """`on_placed` is given the nodes of its bundles, on a cluster; or None if the request has come to nothing."""
+    def request(self, worker: Worker, on_placed: Callable[[tuple[str, ...] | None], None]) -> None:
+        """`on_placed` is given the nodes of its bundles, or None if the request has come to nothing."""
         bundles = list(filter(None, _without_zeros(worker.shape.reserved.bundles)))
         held = self._held[worker] = _Held()
         selector = self._selector()
@@ -52,9 +52,11 @@ class Actors:
                 bundles, worker.shape.reserved.strategy, bundle_label_selector=selectors
             )
 
-        def nodes_of_group() -> frozenset[str]:
-            table = ray.util.placement_group_table(held.group) if self._cluster.may_grow else {}
-            return frozenset(filter(None, table.get("bundles_to_node_id", {}).values()))
+        def nodes_of_group() -> tuple[str, ...]:
+            if not self._cluster.may_grow:
+                return (self._cluster.driver_node,) * len(bundles)
+            nodes = ray.util.placement_group_table(held.group)["bundles_to_node_id"]
+            return tuple(nodes[index] for index in sorted(nodes))
 
         def on_ready(ready: Future[Any]) -> None:
             if ready.exception():
@@ -66,7 +68,7 @@ class Actors:
             self._calls.submit(reserve)
             self._calls.submit(lambda: self._when_done(held.group.ready(), on_ready))
         else:
-            self._call_soon(lambda: on_placed(frozenset()))
+            self._call_soon(lambda: on_placed(()))
 
     def start(self, worker: Worker, forks: bool, on_ended: Callable[[BaseException | None, int | None], None]) -> None:
         """`on_ended` is given Ray's error if the actor has died, or else what `TrialActor.serve` has returned."""

@@ -23,6 +23,12 @@ class Node(NamedTuple):
     resources: Bundle
 
 
+class _Heard(NamedTuple):
+    draining: set[str]
+    nodes: dict[str, Node]
+    free: dict[str, Bundle]
+
+
 def read_nodes() -> dict[str, Node]:
     """Those that are alive, by id."""
     alive = (node for node in ray.nodes() if node["Alive"])
@@ -44,6 +50,7 @@ class Cluster:
         except BaseException:
             self._connection.close()
             raise
+        self.free: dict[str, Bundle] = {}  # by node, where other work may hold some of it
         self.faulty: set[str] = set()  # nodes that cannot run trials
         self._slots: dict[tuple[Resources, int | None], int] = {}
         self._is_looking, self._nodes_read_at = False, time.monotonic()
@@ -61,39 +68,37 @@ class Cluster:
     def fits(self, resources: Resources) -> bool:
         return self.slots(resources, at_most=1) > 0
 
-    def avoids(self, nodes: frozenset[str]) -> bool:
-        return not (nodes.isdisjoint(self.draining) and nodes.isdisjoint(self.faulty))
+    def avoids(self, nodes: tuple[str, ...]) -> bool:
+        return not (self.draining.isdisjoint(nodes) and self.faulty.isdisjoint(nodes))
 
     def mark_faulty(self, node: str) -> None:
         self.faulty.add(node)
         self._slots.clear()
 
     def refresh(self, background: BackgroundQueue, on_draining: Callable[[], None]) -> None:
-        if not self.may_grow:
-            if dead := internals.dead_processes():
-                raise TunerError(
-                    f"Ray's {dead[0]} process has died. Everything recorded so far is safe: resume the experiment."
-                )
-            return
+        if not self.may_grow and (dead := internals.dead_processes()):
+            raise TunerError(
+                f"Ray's {dead[0]} process has died. Everything recorded so far is safe: resume the experiment."
+            )
 
-        def take(heard: tuple[set[str], dict[str, Node]]) -> None:
-            (self.draining, nodes), self._is_looking = heard, False
+        def take(heard: _Heard) -> None:
+            (self.draining, nodes, self.free), self._is_looking = heard, False
             if nodes != self.nodes:
                 self.nodes = nodes
                 self._slots.clear()
             if self.draining:
                 on_draining()
 
-        if not self._is_looking:
+        if not self.is_embedded and not self._is_looking:
             self._is_looking = True
             background.submit(self._look, then=take)
 
     def close(self) -> None:
         self._connection.close()
 
-    def _look(self) -> tuple[set[str], dict[str, Node]]:
-        if time.monotonic() - self._nodes_read_at < _NODES_INTERVAL_S:
-            return internals.draining_nodes(), self.nodes
-        self._nodes_read_at = time.monotonic()
-        nodes = read_nodes()
-        return internals.draining_nodes(), nodes
+    def _look(self) -> _Heard:
+        nodes, free = self.nodes, self.free
+        if time.monotonic() - self._nodes_read_at > _NODES_INTERVAL_S:
+            self._nodes_read_at = time.monotonic()
+            nodes, free = read_nodes() if self.may_grow else nodes, internals.free_resources()
+        return _Heard(internals.draining_nodes() if self.may_grow else set(), nodes, free)

@@ -7,7 +7,7 @@ import re
 
 from tuner.execution.ray.worker import Shape
 from tuner.model.executor import Failure, FailureSource, Job
-from tuner.model.resources import Bundle, Resources
+from tuner.model.resources import Resources
 
 # In the words of Python, the system, C++, and torch's allocator and data loader.
 _NO_MEMORY = re.compile(
@@ -27,8 +27,8 @@ class Crowding:
         shape = self._reserved.get(job.trial)
         return shape if shape and shape.asked == job.resources else Shape(job.resources, job.resources)
 
-    def make_room(self, job: Job, failure: Failure, neighbours: int, node: Bundle) -> bool:
-        """Whether the job may have failed for its neighbours on that node, and will now have fewer."""
+    def make_room(self, job: Job, failure: Failure, neighbours: int, cpus: float) -> bool:
+        """Whether the job may have failed for its neighbours, and will now have fewer. It can have `cpus` there."""
         neighbours = min(neighbours, self._allowed.get(job.trial, neighbours))
         if not neighbours:
             return False
@@ -37,7 +37,7 @@ class Crowding:
             reserved = _with_more_of_its_gpu(before)
         elif failure.source is FailureSource.MEMORY or _NO_MEMORY.search(failure.summary):
             self._allowed[job.trial] = neighbours // 2
-            reserved = _leaving_room_for(neighbours // 2, job.resources, node)
+            reserved = _leaving_room_for(neighbours // 2, job.resources, cpus)
         else:
             return False
         self._reserved[job.trial] = Shape(job.resources, reserved)
@@ -56,9 +56,9 @@ def _with_more_of_its_gpu(resources: Resources) -> Resources:
     return Resources(tuple(bundles), resources.strategy)
 
 
-def _leaving_room_for(neighbours: int, asked: Resources, node: Bundle) -> Resources:
-    """It takes all of the node's CPUs that so many others would not."""
-    own, total = asked["cpu"], node.get("CPU", 0)
+def _leaving_room_for(neighbours: int, asked: Resources, total: float) -> Resources:
+    """It takes all of the `total` CPUs that so many others would not."""
+    own = asked["cpu"]
     if len(asked.bundles) > 1 and own > total:  # its ranks are on several nodes, and each has to keep others away
         own = max(bundle.get("CPU", 0) for bundle in asked.bundles)
     factor = (total - neighbours * own) / own if own else 0

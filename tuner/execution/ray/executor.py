@@ -78,9 +78,10 @@ class RayExecutor:
         self._listener: Listener
         self._next_tick = time.monotonic() + _TICK_S
         self._has_rejected_job = False
-        self._pool = Pool(self._most_workers)
-        self._unstored: set[int] = set()  # trials with a job on a node that lacks the experiment's folder
-        self._held: dict[int, Job] = {}  # by trial, until such a job has exited and so has sent its files
+        self._pool = Pool(self._most_workers, lambda worker: not self._cluster.avoids(worker.nodes))
+        # A trial's next job waits for the exit of its last, which may still be changing or sending the trial's files.
+        self._running: set[int] = set()
+        self._held: dict[int, Job] = {}  # by trial
         with ExitStack() as stack:
             self._cluster = cluster = stack.enter_context(closing(Cluster(address)))
             listening = stack.enter_context(listen_on(cluster.host))
@@ -102,6 +103,7 @@ class RayExecutor:
 
     def expect(self, count: int, resources: Resources | None) -> None:
         pool = self._pool
+        pool.is_shape_known = resources is not None
         if pool.next_shape is None and resources and self._could_fit(resources):
             pool.next_shape = Shape(resources, resources)
         if count != pool.expected:
@@ -113,7 +115,7 @@ class RayExecutor:
             self._has_rejected_job = True
             reason = shortfall(job.resources, self._cluster.usable)
             self._exit_soon(job, Failure(reason, reason))
-        elif job.trial in self._unstored:
+        elif job.trial in self._running:
             self._held[job.trial] = job
         else:
             self._pool.next_shape = Shape(job.resources, job.resources)
@@ -200,7 +202,7 @@ class RayExecutor:
         for worker in map(pool.add, pool.missing()):
             self._actors.request(worker, partial(self._on_placed, worker))
 
-    def _on_placed(self, worker: Worker, nodes: frozenset[str] | None) -> None:
+    def _on_placed(self, worker: Worker, nodes: tuple[str, ...] | None) -> None:
         if worker.state is not State.REQUESTED:
             return
         if nodes is None or self._cluster.avoids(nodes):
@@ -222,11 +224,10 @@ class RayExecutor:
 
     def _send_job(self, worker: Worker) -> None:
         job = worker.job
-        assert job and worker.hello
+        assert job
         self._pool.move(worker, State.BUSY)
         worker.job_began, worker.output.recent = worker.since, b""
-        if not worker.hello.has_folder:
-            self._unstored.add(job.trial)
+        self._running.add(job.trial)
         self._server.send(worker.number, dataclasses.replace(job, config=to_json(job.config, self._objects)))
         self._server.call_soon(lambda: self._listener.on_begin(job))
 
@@ -251,15 +252,16 @@ class RayExecutor:
             self._may_fork, self._stalls.why_not_forked = False, message.why
         elif kind is Unwinding and worker.state is State.ABORTING and worker.deadline:
             worker.deadline = time.monotonic() + CLEANUP_LIMIT_S
-        elif kind is Storing:
+        elif kind is Storing and worker.job:
             worker.deadline = None
+            self._listener.on_waiting(worker.job)
             if worker.state is State.BUSY:
                 self._pool.move(worker, State.STORING)
 
     def _on_hello(self, worker: Worker, hello: Hello) -> None:
         self._faults.on_started(worker)
         self._pool.move(worker, State.IMPORTING)
-        worker.hello, worker.nodes = hello, worker.nodes | {hello.node}
+        worker.hello, worker.nodes = hello, (hello.node, *worker.nodes[1:])
         if hello.capture:
             worker.output.open_capture(hello.capture)
         is_local = hello.node == self._cluster.driver_node
@@ -305,30 +307,34 @@ class RayExecutor:
             self._pool.move(worker, State.IDLE)
         else:
             self._send_away(worker)
-        self._note_stored(worker, job)
+        self._release_successor(job)
         if ending.is_declined and not was_aborted:
+            self._listener.on_waiting(job)
             self._queue(job)
         else:
             self._balance()
             self._listener.on_exit(job, failure)
 
-    def _note_stored(self, worker: Worker, job: Job) -> None:
-        if worker.hello and not worker.hello.has_folder and job.trial in self._unstored:
-            self._unstored.remove(job.trial)
-            if successor := self._held.pop(job.trial, None):
-                self._queue(successor)
+    def _release_successor(self, job: Job) -> None:
+        self._running.discard(job.trial)
+        if successor := self._held.pop(job.trial, None):
+            self._queue(successor)
 
-    def _neighbours_of(self, worker: Worker) -> int:
-        others = (each for each in self._pool.workers.values() if each.hello and each is not worker)
-        return sum(not each.nodes.isdisjoint(worker.nodes) for each in others)
+    def _requeue(self, worker: Worker) -> None:
+        if job := self._pool.take_job_from(worker):
+            self._pool.waiting[job] = worker.shape
+            self._listener.on_waiting(job)
+
+    def _neighbours_of(self, worker: Worker) -> list[Worker]:
+        others = (each for each in self._pool.workers.values() if each is not worker)
+        return [each for each in others if not set(each.nodes).isdisjoint(worker.nodes)]
 
     def _retire(self, worker: Worker) -> None:
         """For one that runs no trial. A job that it was to run goes to another."""
         if worker.state is State.IDLE:
             self._send_away(worker)
         elif worker.state in BEFORE_IDLE:
-            if job := self._pool.take_job_from(worker):
-                self._pool.waiting[job] = worker.shape
+            self._requeue(worker)
             if worker.hello:
                 self._actors.kill(worker)
             self._remove(worker)
@@ -343,7 +349,7 @@ class RayExecutor:
             return
         self._server.dismiss(worker.number)
         has_crashed = worker.state is not State.RETIRING or error is not None or code is not None
-        neighbours = self._neighbours_of(worker) if worker.job else 0
+        neighbours = self._neighbours_of(worker) if worker.job else []
         self._pool.move(worker, State.ENDED)
         self._on_output(worker, worker.output.unsent())
 
@@ -358,8 +364,7 @@ class RayExecutor:
 
         if worker.hello is None:
             self._faults.on_failed_start(worker, error)
-            if job := self._pool.take_job_from(worker):
-                self._pool.waiting[job] = worker.shape
+            self._requeue(worker)
         if worker.hello and has_crashed:
             self._actors.clear_after(worker, on_cleared)
         else:
@@ -373,7 +378,7 @@ class RayExecutor:
         self._actors.release(worker)
         worker.output.close()
         if job := self._pool.take_job_from(worker):
-            self._note_stored(worker, job)
+            self._release_successor(job)
             self._listener.on_exit(job, worker.failure)
 
     def _on_deadline(self, worker: Worker) -> None:
@@ -390,7 +395,7 @@ class RayExecutor:
         for worker in [each for each in self._pool.workers.values() if self._cluster.avoids(each.nodes)]:
             if worker.state is not State.BUSY:
                 self._retire(worker)
-            elif worker.job and not worker.nodes.isdisjoint(self._cluster.draining):
+            elif worker.job and not self._cluster.draining.isdisjoint(worker.nodes):
                 self._listener.on_draining(worker.job)
         self._balance()
 
@@ -404,6 +409,9 @@ class RayExecutor:
                 worker.deadline = now + CLEANUP_LIMIT_S
         for worker in [each for each in self._pool.workers.values() if each.deadline and each.deadline <= now]:
             self._on_deadline(worker)
+        for job in self._pool.stuck_jobs():
+            self._faults.crowding.forget(job)
+            self._pool.waiting[job] = self._faults.crowding.shape_of(job)
         for worker in self._pool.tick():
             self._retire(worker)
         if self._cluster.faulty:

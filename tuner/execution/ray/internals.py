@@ -266,3 +266,9 @@ def draining_nodes() -> set[str]:
     return set(
         _guarded(lambda: ray._private.state.state.get_draining_nodes(), "it goes on using nodes that drain") or ()
     )
+
+
+def free_resources() -> dict[str, dict[str, float]]:
+    """What nothing has reserved, by node."""
+    consequence = "a trial that has run out of memory may wait for CPUs that other work holds"
+    return _guarded(lambda: ray._private.state.available_resources_per_node(), consequence) or {}

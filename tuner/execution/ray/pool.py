@@ -13,6 +13,7 @@ from tuner.model.executor import Job
 MAX_REQUESTS = 200  # waiting at once; Ray tries each again and again
 _REQUESTS_A_TICK = 16
 _OVERDUE_S = 5.0
+_STUCK_S = 5.0
 _IDLE_S = 60.0
 
 
@@ -20,24 +21,37 @@ class Pool:
     """Resources are reserved first, and a config is chosen only once they are. So a trial never queues in Ray.
 
     The exception is a job of a shape that was not foreseen, which waits here. `limit` gives the most workers of a
-    shape that there could be.
+    shape that there could be, and `is_usable` whether a worker's nodes may be given a job.
     """
 
-    def __init__(self, limit: Callable[[Shape], float]) -> None:
-        self._limit, self._numbers = limit, itertools.count()
+    def __init__(self, limit: Callable[[Shape], float], is_usable: Callable[[Worker], bool]) -> None:
+        self._limit, self._is_usable, self._numbers = limit, is_usable, itertools.count()
         self.workers: dict[int, Worker] = {}
         self.by_state: dict[State, dict[Worker, None]] = {state: {} for state in State}  # each oldest first
         self.by_job: dict[Job, Worker] = {}
         self.waiting: dict[Job, Shape] = {}
         self.expected = 0  # how many more jobs could start now
-        self.next_shape: Shape | None = None  # theirs, as far as it is known
+        self.next_shape: Shape | None = None  # theirs
+        self.is_shape_known = False  # or else it depends on the config, and the last job's stands in for it
+        self._had_resources_at = time.monotonic()
         self._max_requests = _REQUESTS_A_TICK
         self._requested, self._placed, self._idle = (
             self.by_state[state] for state in (State.REQUESTED, State.PLACED, State.IDLE)
         )
 
     def has_room(self) -> bool:
-        return not self.waiting and bool(self._idle or self._placed or self.next_shape is None)
+        must_try = self.next_shape is None or not (self.is_shape_known or self.by_job)
+        return not self.waiting and bool(self._idle or self._placed or must_try)
+
+    def seconds_without_resources(self) -> float:
+        """For how long Ray has left every request waiting."""
+        oldest = next(iter(self._requested), None)
+        return time.monotonic() - max(oldest.since, self._had_resources_at) if oldest else 0.0
+
+    def stuck_jobs(self) -> list[Job]:
+        """Those that wait for more than they asked for, which no worker of ours is holding."""
+        is_stuck = self.waiting and self.seconds_without_resources() > _STUCK_S
+        return [job for job, shape in self.waiting.items() if is_stuck and shape.reserved != shape.asked]
 
     def add(self, shape: Shape) -> Worker:
         worker = Worker(next(self._numbers), shape)
@@ -62,7 +76,7 @@ class Pool:
         """Give a job to an idle or placed worker. An idle one also takes that of one that is slow to start."""
         for job, shape in self.waiting.items():
             spare = itertools.chain(self._idle, self._placed)
-            if worker := next((each for each in spare if each.shape == shape), None):
+            if worker := next((each for each in spare if each.shape == shape and self._is_usable(each)), None):
                 del self.waiting[job]
                 return self._give(worker, job)
         for slow in self._overdue() if self._idle else ():
@@ -96,6 +110,8 @@ class Pool:
         """Gives the workers that are no longer needed. Requests that go on waiting make room for more."""
         self._max_requests = min(len(self._requested) + _REQUESTS_A_TICK, MAX_REQUESTS)
         now = time.monotonic()
+        if len(self.workers) > len(self._requested):
+            self._had_resources_at = now
         shapes = list(self.waiting.values())
         unstarted = [*reversed(self._requested), *self._placed]
         for shape in shapes:

@@ -27,7 +27,7 @@ class StallWatch:
         self, cluster: Cluster, pool: Pool, actors: Actors, background: BackgroundQueue, warn: Callable[[str], None]
     ) -> None:
         self._cluster, self._pool, self._actors, self._background, self._warn = cluster, pool, actors, background, warn
-        self._next_check, self._had_resources_at = 0.0, time.monotonic()
+        self._next_check = 0.0
         self._said: set[str] = set()
         self.why_not_forked: str | None = None
         self._starting_s = self._working_s = 0.0  # of the workers since then
@@ -39,12 +39,10 @@ class StallWatch:
             self._working_s += time.monotonic() - worker.job_began
 
     def check(self, now: float) -> None:
-        if len(self._pool.workers) > len(self._pool.by_state[State.REQUESTED]):
-            self._had_resources_at = now
         if now < self._next_check:
             return
         self._next_check = now + _INTERVAL_S
-        self._check_requests(now)
+        self._check_requests()
         if "tasks" not in self._said and self._silent_workers():
             self._background.submit(internals.pending_demands, then=self._check_tasks)
         if self._starting_s > max(self._working_s, _NOTABLE_STARTING_S):
@@ -59,7 +57,7 @@ class StallWatch:
             self._said.add(topic)
             self._warn(warning)
 
-    def _check_requests(self, now: float) -> None:
+    def _check_requests(self) -> None:
         requested = self._pool.by_state[State.REQUESTED]
         if (oldest := next(iter(requested), None)) is None:
             return
@@ -76,7 +74,7 @@ class StallWatch:
 
         if not self._cluster.fits(resources):
             self._say("size", f"Waiting for the cluster to grow: {shortfall(resources, self._cluster.usable)}")
-        elif "busy" not in self._said and now - max(oldest.since, self._had_resources_at) > _PATIENCE_S:
+        elif "busy" not in self._said and self._pool.seconds_without_resources() > _PATIENCE_S:
             self._background.submit(ray.available_resources, then=say_busy)
 
     def _silent_workers(self) -> list[Worker]:

@@ -61,7 +61,7 @@ class Worker:
         self.since = time.monotonic()  # of its state, or while it is busy of its last result
         self.deadline: float | None = None  # by when it must have left its state
         self.job: Job | None = None
-        self.nodes: frozenset[str] = frozenset()  # of all its bundles
+        self.nodes: tuple[str, ...] = ()  # of its bundles; its process is on the first
         self.hello: Hello | None = None
         self.runs_user_code = False  # in the actor's own process
         self.failure: Failure | None = None  # what its job is to end with, once that is known

@@ -12,7 +12,6 @@ class Hello(NamedTuple):
     node: str
     capture: str | None  # the file of its output, if the driver's node has it
     capture_descriptor: int
-    has_folder: bool  # it writes straight into the experiment's folder
 
 
 class Welcome(NamedTuple):

@@ -154,7 +154,8 @@ class _ForkServer:
             ending = self._runner.serve(job)
             finish_as_a_script_would(self._parent.files)
             self._flush_c(None)
-            self._leave(_Outcome(ending, imports.completed()))
+            names = imports.completed()
+            self._leave(_Outcome(ending and self._runner.store_files(ending), names))
         except BaseException:
             traceback.print_exc()
         finally:

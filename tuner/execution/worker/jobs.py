@@ -56,7 +56,7 @@ class JobRunner:
         self._is_shared = config.executor_config.reuse_actors is True
         self._cache = TrainableCache(is_isolated=not self._is_shared)
         self._attempt: Attempt | None = None
-        self._is_aborted = False
+        self._trial, self._is_aborted = -1, False
         self._has_unwound: threading.Event | None = None
         self._on_abort_signal = lambda number, frame: self._unwind()
         signal.signal(_ABORT_SIGNAL, self._on_abort_signal)
@@ -65,21 +65,38 @@ class JobRunner:
     def has_reported(self) -> bool:
         return bool(self._attempt and self._attempt.has_reported)
 
+    @property
+    def has_unstored(self) -> bool:
+        return self._config.executor_config.files.has_unstored(self._trial)
+
     def listen(self) -> None:
         self._link.listen(self._abort, self._exit_at_once)
 
     def serve(self, job: Any) -> Exit | None:
-        """Run jobs for as long as this process may. Gives the last one's exit, unsent; or None if told to retire."""
+        """Run jobs for as long as this process may. Gives None if told to retire.
+
+        Or else it gives the last one's exit, for `store_files` and then for the driver.
+        """
         try:
             while isinstance(job, Job):
-                ending = self._run(job)
+                self._trial, ending = job.trial, self._run(job)
                 if ending.failure or not (self._is_shared or self._cache.is_holding):
                     return ending
-                self._link.send(ending, ends_trial=True)
+                self._link.send(self.store_files(ending), ends_trial=True)
                 job = self._link.receive()
             return None
         finally:
             self._cache.clear()
+
+    def store_files(self, ending: Exit) -> Exit:
+        files = self._config.executor_config.files
+        if self.has_unstored:
+            self._link.send(Storing())
+        try:
+            files.end_attempt(self._trial)
+        except (TunerError, OSError) as error:
+            return ending._replace(failure=ending.failure or failure_of(error, files.root))
+        return ending
 
     def _run(self, job: Job) -> Exit:
         executor_config = self._config.executor_config
@@ -99,12 +116,6 @@ class JobRunner:
         if self._is_shared and len(job.resources.bundles) > 1:
             gc.collect()  # a forgotten handle would keep an actor in the next trial's bundles
         signal.signal(_ABORT_SIGNAL, self._on_abort_signal)  # the trial may have taken it over
-        if files.has_unstored(job.trial):
-            self._link.send(Storing())
-        try:
-            files.end_attempt(job.trial)
-        except TunerError as error:
-            failure = failure or failure_of(error, files.root)
         return Exit(failure)
 
     def _abort(self) -> None:

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import fcntl
-import gc
-import io
 import os
 import shutil
-import stat
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -21,7 +18,7 @@ from tuner.storage.bucket.mirror import Mirror
 from tuner.storage.bucket.providers import BucketError
 from tuner.storage.bucket.spool import STOPPING_FILE, Run, spool_root
 from tuner.storage.bucket.staging import Sender, Staging
-from tuner.storage.disk import CannotWriteError, writing
+from tuner.storage.disk import CannotWriteError, flush_open_files, writing
 from tuner.storage.files import ATTEMPTS_PER_TAKEOVER, TrialFiles, checkpoint_key, trial_key
 
 
@@ -98,7 +95,7 @@ class WorkerFiles(TrialFiles):
                 self._sender.send_queued()
                 self._sender.finish()
         if (mirror := self._mirror(trial)).has_files:
-            _flush_open_files()
+            flush_open_files()
             try:
                 head = read_head(self._bucket)[1]
                 if not (head and head.writer and head.writer.token == self._run.token):
@@ -127,12 +124,3 @@ class WorkerFiles(TrialFiles):
 
     def _keeps_trying(self, error: BucketError, failing_s: float) -> bool:
         return error.is_transient and failing_s < client.OUTAGE_LIMIT_S and not self._is_stopping
-
-
-def _flush_open_files() -> None:
-    """Scripts leave files open, and count on the exit to write them out. A pipe or a socket might block."""
-    for each in gc.get_objects():
-        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-            with suppress(OSError, ValueError):
-                if stat.S_ISREG(os.fstat(each.fileno()).st_mode):
-                    each.flush()
