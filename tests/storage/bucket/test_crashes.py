@@ -11,6 +11,7 @@ import pytest
 import tuner
 from benchmarks.bucket_server import KEY_ID, SECRET
 from tests.storage.bucket.helpers import SEARCH, assert_finished, contents, download, train, upload, wait_until
+from tests.storage.bucket.test_conformance import begun
 from tuner.errors import InputError, StorageError
 from tuner.storage import manifest
 from tuner.storage.bucket import client
@@ -74,11 +75,13 @@ def kill_with_unsent_work(start_driver, proxy, bucket):
     return driver.process.pid
 
 
-def test_on_the_same_machine_a_kill_loses_nothing(start_driver, run, proxy, bucket, uri, caplog):
+def test_on_the_same_machine_a_kill_loses_nothing(start_driver, run, proxy, bucket, uri, caplog, tmp_path):
     pid = kill_with_unsent_work(start_driver, proxy, bucket)
     assert rows(uri) == 10
-    with pytest.raises(InputError, match="seed"):  # a resume that is refused must not cost the unsent lines
-        run(train, resume=True, seed=1)
+    for spool in ("spool", "elsewhere"):  # a resume that is refused must not cost the unsent lines
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(InputError, match="seed"):
+            patch.setenv("TUNER_SPOOL_DIR", str(tmp_path / spool))
+            run(train, resume=True, seed=1)
     analysis = run(train, resume=True)
     assert_finished(analysis)
     assert (analysis.history()["pid"] == pid).sum() == 10 and "Taking over" not in caplog.text
@@ -87,9 +90,10 @@ def test_on_the_same_machine_a_kill_loses_nothing(start_driver, run, proxy, buck
 
 def test_unsent_lines_are_left_out_once_another_driver_has_come_between(start_driver, run, proxy, bucket, tmp_path):
     pid = kill_with_unsent_work(start_driver, proxy, bucket)
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(InputError, match="seed"):
+    with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TUNER_SPOOL_DIR", str(tmp_path / "elsewhere"))
-        run(train, resume=True, seed=1)
+        with begun(bucket.location):
+            pass
     analysis = run(train, resume=True)
     assert_finished(analysis)
     assert (analysis.history()["pid"] == pid).sum() == 8

@@ -52,7 +52,8 @@ class BucketStore(Store):
         self._found: JournalReader | None = None  # by a resume
         self._stored_manifest = b""
         self._stored_size = self._size = 0  # of the journal: in the bucket at the start, and in the spool now
-        self._was_clean = self._has_written = self._is_discarded = False
+        self._head_before: Head | None = None  # of a run that did not end cleanly
+        self._has_written = self._is_discarded = False
 
     def exists(self) -> bool:
         if self.location.count("/") == 2:
@@ -179,7 +180,7 @@ class BucketStore(Store):
         else:
             takeovers = self.read_manifest().takeovers
             new = self._first_head(found.data if found else b"", [Part(JOURNAL_FILE, None)], takeovers)
-        self._was_clean = head is None
+        self._head_before = head
         self._lock_spool(new.spool)
         try:
             self._take_lease(new, found)
@@ -260,8 +261,7 @@ class BucketStore(Store):
         head = self._first_head(manifest, [first], takeovers=0)
         try:
             self._take_lease(head, None)
-        except LeaseLostError:
-            self._bucket.delete([first.name, head.manifest or ""])
+        except LeaseLostError:  # its parts stay: the write may have landed, and another driver taken over since
             self.refuse_if_taken()
             raise
         assert self._committer
@@ -298,8 +298,8 @@ class BucketStore(Store):
     def _hand_back(self) -> None:
         """Everything is committed. Each step leaves an experiment that can be read and resumed."""
         held, bucket = self._lease, self._bucket
-        if self._journal is None and not self._was_clean:  # the spool may have lines for a later resume
-            held.write(replace(held.head, writer=None))
+        if self._journal is None and self._head_before:  # that run's spool may still have lines for a later resume
+            held.write(replace(held.head, writer=None, spool=self._head_before.spool))
             if self._is_new_spool:
                 shutil.rmtree(self._spool, ignore_errors=True)
             return
