@@ -76,7 +76,7 @@ def requests_of_status(uri: str, trials: int) -> str:
     with bucket_server.Proxy(int(os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2])) as counter:
         elsewhere = {**os.environ, **bucket_server.environment(counter.port), "TUNER_SPOOL_DIR": "/nonexistent"}
         shown = subprocess.check_output([sys.executable, "-m", "tuner", "status", uri, "--json"], env=elsewhere)
-    assert str(trials) in json.dumps(json.loads(shown)), "status has not seen all trials"
+    assert json.loads(shown)["num_trials"] == trials, "status has not seen all trials"
     return f"{len(counter.requests)} requests"
 
 
