@@ -51,6 +51,7 @@ def speed(root: Path, repeats: int, seconds: float) -> None:
     import ray
 
     ray.init(include_dashboard=False, logging_level="ERROR")
+    tuner.run(train, config={"step_s": 0, "steps": 1, "every": 0, "x": 1}, storage_path=root, verbose=0)  # warms up
     print("| Results a second | Folder | Bucket | Ratio |\n|---|---|---|---|")
     for name, case in CASES.items():
         places = (str(root / "folders"), f"s3://{bucket_server.BUCKET}/speed")
