@@ -51,6 +51,7 @@ def speed(root: Path, repeats: int, seconds: float) -> None:
     import ray
 
     ray.init(include_dashboard=False, logging_level="ERROR")
+    tuner.run(train, config={"step_s": 0, "steps": 1, "every": 0, "x": 1}, storage_path=root, verbose=0)  # warms up
     print("| Results a second | Folder | Bucket | Ratio |\n|---|---|---|---|")
     for name, case in CASES.items():
         places = (str(root / "folders"), f"s3://{bucket_server.BUCKET}/speed")
@@ -76,7 +77,7 @@ def requests_of_status(uri: str, trials: int) -> str:
     with bucket_server.Proxy(int(os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2])) as counter:
         elsewhere = {**os.environ, **bucket_server.environment(counter.port), "TUNER_SPOOL_DIR": "/nonexistent"}
         shown = subprocess.check_output([sys.executable, "-m", "tuner", "status", uri, "--json"], env=elsewhere)
-    assert str(trials) in json.dumps(json.loads(shown)), "status has not seen all trials"
+    assert json.loads(shown)["num_trials"] == trials, "status has not seen all trials"
     return f"{len(counter.requests)} requests"
 
 
