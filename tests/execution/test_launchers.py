@@ -101,7 +101,8 @@ def project(tmp_path, monkeypatch):
 
 
 def plan(monkeypatch, options="", cluster_python="/env/bin/python"):
-    monkeypatch.setattr(internals, "uv_command", lambda: f"uv run {options} train.py".split())
+    words = f"uv run {options} train.py --project /its/own/option".split()
+    monkeypatch.setattr("ray._private.runtime_env.uv_runtime_env_hook._get_uv_run_cmdline", lambda: words)
     monkeypatch.setattr(uv_run, "cluster_pythons", lambda: {cluster_python})
     return uv_run.plan_for_cluster()
 

@@ -72,7 +72,9 @@ class TuneReportCheckpointCallback(_EveryHook):  # type: ignore[misc]
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         self._is_due = False
         if stage == "fit":
-            advice = 'Give the Trainer strategy="ddp", devices=1 and num_nodes=tuner.get_context().get_world_size().'
+            devices = os.environ.get("LOCAL_WORLD_SIZE", "1")
+            nodes = "tuner.get_context().get_world_size()" + ("" if devices == "1" else f" // {devices}")
+            advice = f'Give the Trainer strategy="ddp", devices={devices} and num_nodes={nodes}.'
             self._fit = fit = begin_fit(self._names, self._saves, trainer.global_rank, trainer.world_size, advice)
             self._run = _Run(trainer, fit, self._filename if self._saves else None) if fit else None
 

@@ -179,11 +179,14 @@ def recorded_address(temp_dir: str) -> str | None:
 
 
 def uv_command() -> list[str] | None:
-    """The `uv run` that this process runs under, if Ray would repeat it for its workers."""
+    """The `uv run` that this process runs under, up to its program, if Ray would repeat it for its workers."""
 
     def read() -> list[str] | None:
         hook = importlib.import_module("ray._private.runtime_env.uv_runtime_env_hook")
-        return hook._get_uv_run_cmdline() if ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV else None
+        if not ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV or not (words := hook._get_uv_run_cmdline()):
+            return None
+        _, program = hook._parse_args(hook._create_uv_run_parser(), words[2:])
+        return words[: len(words) - len(program)]
 
     return _guarded(read, "under `uv run` it may fail to upload the project")
 
