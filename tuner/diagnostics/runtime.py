@@ -187,11 +187,16 @@ class RunWarnings:
 
     def _cannot_pause(self, trial: TrialState) -> Iterator[Advice]:
         if trial.wanted_pause and not trial.checkpoints:
+            how = (
+                "Write one under TUNER_SAVE_DIR, name it as tuner_checkpoint beside a result, and load it from "
+                "TUNER_CHECKPOINT at the start. A Python program may use report(metrics, checkpoint=...) instead."
+                if self._is_command
+                else "Pass one with report(metrics, checkpoint=...), and load it from tuner.get_checkpoint() at the start."
+            )
             yield Advice(
                 "cannot pause",
                 f"{type(self._experiment.scheduler).__name__} could not pause trial {trial}, which has given no "
-                "checkpoint, so it ran on. Pass one with report(metrics, checkpoint=...), and load it from "
-                "tuner.get_checkpoint() at the start.",
+                f"checkpoint, so it ran on. {how}",
             )
 
 
@@ -213,7 +218,7 @@ def ignored_checkpoint(trial: TrialState) -> Advice:
     return Advice(
         "ignored checkpoint",
         f"Trial {trial} had a checkpoint to go on from, but reported without calling "
-        "tuner.get_checkpoint(), so it is counted from iteration 1 again. "
+        "tuner.get_checkpoint() or reading TUNER_CHECKPOINT, so it is counted from iteration 1 again. "
         "Its earlier checkpoints stay in its folder. Load the checkpoint to keep its work.",
     )
 

@@ -15,6 +15,7 @@ from tuner.analysis import Analysis
 from tuner.analysis.analysis import analysis_of
 from tuner.analysis.results import Results
 from tuner.common.validators import checked, mapping
+from tuner.diagnostics.ray_job import about_location
 from tuner.errors import BadResultError, InputError, brief
 from tuner.execution.metrics import plain_result
 from tuner.model.decision import Action
@@ -77,6 +78,8 @@ class Study:
             given = given if resume else {"num_samples": -1, **given}
             self._core = open_study(store, given, resume=resume, launch_dir=os.getcwd(), clock=time.time)
             begin(self._core)
+            for warning in about_location(store.location):
+                self._core.notice(warning)
         except BaseException:
             store.discard_if_new()
             self._release()

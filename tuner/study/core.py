@@ -413,7 +413,8 @@ class StudyCore:
         if scheduler.needs_checkpoints or (trial.last and trial.last.pauses and not scheduler._can_do_without_pausing):
             raise BadResultError(
                 f"it was paused at iteration {trial.iteration}, and then reported without calling "
-                "tuner.get_checkpoint(), so every pause would start it over. Go on from that checkpoint."
+                "tuner.get_checkpoint() or reading TUNER_CHECKPOINT, so every pause would start it over. "
+                "Go on from that checkpoint."
             )
         self.notice(runtime.ignored_checkpoint(trial))
         self.start_over(trial, IGNORED_CHECKPOINT)
