@@ -191,7 +191,7 @@ class RunWarnings:
                 "Write one under TUNER_SAVE_DIR, name it as tuner_checkpoint beside a result, and load it from "
                 "TUNER_CHECKPOINT at the start. A Python program may use report(metrics, checkpoint=...) instead."
                 if self._is_command
-                else "Pass one with report(metrics, checkpoint=...), and load it from tuner.get_checkpoint() at the start."
+                else "Pass one with report(metrics, checkpoint=...), and start from tuner.get_checkpoint()."
             )
             yield Advice(
                 "cannot pause",
