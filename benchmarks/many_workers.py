@@ -9,11 +9,14 @@ them, is not part of this. Each trial reports ten results, under ASHA, with the 
 import argparse
 import heapq
 import multiprocessing
+import os
 import resource
 import selectors
+import signal
 import statistics
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import tuner
 from benchmarks.stand_ins import StandInRay
@@ -47,12 +50,15 @@ def serve(pipe, count, pause_s, seconds):
     selector, due, waits, connected, window = selectors.DefaultSelector(), [], [], 0, (float("inf"), 0)
     selector.register(pipe, selectors.EVENT_READ)
     while True:
-        for key, _ in selector.select(max(due[0][0] - time.monotonic(), 0) if due else 0.1):
+        has_begun = connected >= count  # a busy driver would slow the handshakes, which come one at a time
+        for key, _ in selector.select(max(due[0][0] - time.monotonic(), 0) if has_begun and due else 0.1):
             if (worker := key.data) is None:
                 worker = StandIn(*pipe.recv())
                 selector.register(worker.socket, selectors.EVENT_READ, worker)
                 if (connected := connected + 1) == count:
-                    window = (time.monotonic() + SETTLING_S, time.monotonic() + SETTLING_S + seconds)
+                    now = time.monotonic()
+                    window = (now + SETTLING_S, now + SETTLING_S + seconds)
+                    due = sorted((now + pause_s * number / count, number, each) for _, number, each in due)
                 continue
             for message in worker.channel.feed(worker.socket.recv(65536)):
                 now = time.monotonic()
@@ -67,7 +73,7 @@ def serve(pipe, count, pause_s, seconds):
                 elif not isinstance(message, Retire | Abort):
                     worker.send(Exit())
         now = time.monotonic()
-        while due and due[0][0] <= now:
+        while has_begun and due and due[0][0] <= now:
             heapq.heappop(due)[2].report()
         if now > window[1] > 0:
             pipe.send(waits)
@@ -78,24 +84,23 @@ class Measured(BaseException):
     """Ends the run at once."""
 
 
+def end_the_run(*_):
+    raise Measured
+
+
 def measure(count, pause_s, seconds):
     ours, its = multiprocessing.Pipe()
     process = multiprocessing.get_context("spawn").Process(target=serve, args=(its, count, pause_s, seconds))
     process.start()
-    waiting = []  # the stand-ins connect one at a time, and a full pipe would block the driver that they wait for
-    ray = StandInRay(lambda address, node, on_ended: waiting.append((address, node)))
+    its.close()
+    # The stand-ins connect one at a time, so a full pipe must not block the driver that they wait for.
+    sender = ThreadPoolExecutor(1)
+    ray = StandInRay(lambda address, node, on_ended: sender.submit(ours.send, (address, node)))
     for number in range(count // CPUS_A_NODE):
         ray.add_node(f"node {number}", CPUS_A_NODE)
-    tick = ray.tick
-
-    def launch_some():
-        tick()
-        if ours.poll():
-            raise Measured
-        for _ in range(min(len(waiting), 50)):
-            ours.send(waiting.pop(0))
-
-    ray.tick = launch_some
+    signal.signal(signal.SIGALRM, end_the_run)
+    outcome = ThreadPoolExecutor(1).submit(ours.recv)
+    outcome.add_done_callback(lambda _: os.kill(os.getpid(), signal.SIGALRM))
     with tempfile.TemporaryDirectory() as folder, ray.in_place_of_ray():
         try:
             tuner.run(
@@ -104,7 +109,7 @@ def measure(count, pause_s, seconds):
                 address="stand-in", storage_path=folder, verbose=0,
             )  # fmt: skip
         except Measured:
-            waits = ours.recv()
+            waits = outcome.result()
     process.join()
     return len(waits) / seconds, statistics.median(waits), statistics.quantiles(waits, n=100)[-1]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import dataclasses
 import os
 import pickle
 import socket
@@ -74,9 +73,8 @@ class TrialActor:
         payload = config.payload._replace(descriptor=config.payload_file.open(marker))
         worker_config = WorkerConfig(config.executor_config, payload, config.sources, marker, is_local)
         if files.is_a_folder and not is_local and not is_held_as(files.root, config.lock_text):
-            files = RemoteFiles(worker_config.remote_folder, files, FileClient(address))
-            worker_config = worker_config._replace(
-                executor_config=dataclasses.replace(config.executor_config, files=files)
+            worker_config = worker_config.with_files(
+                RemoteFiles(worker_config.remote_folder, files, FileClient(address))
             )
         link = DriverClient(address, _first_connection(address), capture)
         link.send(Hello(node, capture_path(marker) if is_local else None, capture.descriptor))

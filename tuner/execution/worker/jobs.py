@@ -24,6 +24,7 @@ from tuner.execution.trial.failures import failure_of
 from tuner.execution.trial.trainable_cache import NeedsNewProcess, TrainableCache
 from tuner.execution.worker.payload import TRAINABLE, Payload
 from tuner.model.executor import Job
+from tuner.storage.files import TrialFiles
 
 _ABORT_SIGNAL = signal.SIGUSR2
 
@@ -40,6 +41,9 @@ class WorkerConfig(NamedTuple):
         """Where a node without the experiment's folder keeps its copies."""
         return os.path.join(scratch_folder(self.marker), "experiment")
 
+    def with_files(self, files: TrialFiles) -> WorkerConfig:
+        return self._replace(executor_config=dataclasses.replace(self.executor_config, files=files))
+
     def set_up_process(self) -> None:
         self.sources.install(None if self.is_local else os.path.join(scratch_folder(self.marker), "code"))
         with suppress(OSError):
@@ -50,8 +54,8 @@ class JobRunner:
     """Owns the attempt that is running, and any `Trainable` that is kept for the next."""
 
     def __init__(self, config: WorkerConfig, link: DriverClient, find: Callable[[str, str], Any]) -> None:
-        files = config.executor_config.files.on_worker(config.remote_folder)
-        config = config._replace(executor_config=dataclasses.replace(config.executor_config, files=files))
+        if not config.executor_config.files.is_a_folder:
+            config = config.with_files(config.executor_config.files.on_worker(config.remote_folder))
         self._config, self._link, self._find = config, link, find
         self._is_shared = config.executor_config.reuse_actors is True
         self._cache = TrainableCache(is_isolated=not self._is_shared)
@@ -102,7 +106,7 @@ class JobRunner:
         executor_config = self._config.executor_config
         files = executor_config.files
         try:
-            job = dataclasses.replace(job, config=from_json(job.config, self._find))
+            job.config = from_json(job.config, self._find)
             trainable = self._find(TRAINABLE, "")
             self._is_shared |= isinstance(trainable.target, Command)  # its program is a process of its own
             files.begin_attempt(job.trial, job.attempt)

@@ -13,6 +13,8 @@ from contextlib import suppress
 from typing import Any
 
 _STEP_S = 7.0  # for a trial's threads to end, and again for its exit handlers
+# Not the abstract classes themselves, whose caches every fork would fill anew.
+_FILE_BASES = (io.BufferedIOBase.__mro__[1], io.TextIOBase.__mro__[1])
 _COMPRESSORS = ("gzip", "bz2", "lzma")  # their files are whole only once they are closed
 
 
@@ -39,7 +41,7 @@ def finish_as_a_script_would(inherited_files: Iterable[io.IOBase] = ()) -> None:
 
 
 def files_among(objects: list[Any]) -> list[io.IOBase]:
-    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, io.BufferedIOBase | io.TextIOBase)}
+    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, _FILE_BASES)}
     return [each for each in objects if type(each) in kinds] if kinds else []
 
 
