@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tuner import text
 from tuner.analysis import interventions, summary, tables
 from tuner.analysis.analysis import Analysis, one_or_all, results_of
-from tuner.analysis.compute import compute_of
+from tuner.analysis.compute import Compute
 from tuner.analysis.results import Results
 from tuner.common.keys import flatten
 from tuner.common.values import Objects, same
@@ -41,7 +41,7 @@ class Comparison:
             raise InputError(f"must be a list of experiments' folders, got {brief(paths)}.", ("paths",))
         self.experiments = [results_of(each) if isinstance(each, Analysis) else Results.load(each) for each in given]
         self.names = _short_names([each.location for each in self.experiments])
-        self.compute = [compute_of(each) for each in self.experiments]
+        self.compute = [each.replay(Compute()) for each in self.experiments]
         self.differences = _differences([_settings_of(each) for each in self.experiments])
 
     def rows(self) -> list[tables.Flat]:
@@ -55,13 +55,14 @@ class Comparison:
 
     def records(self, index: int, goal: Objective) -> list[tuple[float, float, str]]:
         """The compute spent, the value and the trial, each time that the experiment's best improved."""
-        results, spent = self.experiments[index], self.compute[index].by_result
+        results, compute = self.experiments[index], self.compute[index]
         if (goal.metrics[0], goal.modes[0]) not in zip(results.manifest.metric, results.manifest.mode, strict=True):
             return []
         known_at: dict[int, float] = {}  # a mean is known only once its last repeat is
         for entry in filter(None, results.entries(goal)):
             config = entry.trial.number // results.repeats
-            known_at[config] = max(known_at.get(config, 0), spent[entry.trial.number, entry.row.iteration])
+            spent_s = compute.moment_of(entry.trial.number, entry.row.iteration).compute_s
+            known_at[config] = max(known_at.get(config, 0), spent_s)
         records, best = [], math.inf
         for entry in sorted(results.ranked(goal), key=lambda each: known_at[each.trial.number // results.repeats]):
             if entry.scores[0] < best:

@@ -2,36 +2,55 @@
 
 from __future__ import annotations
 
+from array import array
+from collections import defaultdict
 from typing import NamedTuple
 
-from tuner.analysis.results import Results
-from tuner.model.events import RunStarted, TrialEvent, TrialReported, TrialStarted
+from tuner.model.events import Event, RunStarted, TrialEvent, TrialReported, TrialStarted
+from tuner.model.state import ExperimentState
 from tuner.model.trial import Status
 
 
-class Compute(NamedTuple):
-    total_s: float
-    by_result: dict[tuple[int, int], float]  # the total when that (trial, iteration) was last reported
+class Moment(NamedTuple):
+    """When a result was reported, in seconds."""
+
+    elapsed_s: float  # that the experiment had run
+    trained_s: float  # that its trial had trained
+    compute_s: float  # that all trials had run
 
 
-def compute_of(results: Results) -> Compute:
-    """Each step as the trial timed it, and by the driver's clock what an attempt spent after its last result."""
-    state, total, by_result = results.empty_state(), 0.0, {}
-    since: dict[int, float] = {}  # by running trial: the time up to which it has been counted
-    for event in results.events():
-        if isinstance(event, RunStarted):  # those that were running ended with the last driver
-            total += sum(max(state.elapsed_s() - start, 0) for start in since.values())
-            since.clear()
-        state.apply_all(event)
+_WIDTH = len(Moment._fields)
+
+
+class Compute:
+    """Counts each step as the trial timed it, and by the driver's clock what an attempt spent after its last result."""
+
+    def __init__(self) -> None:
+        self._counted_s = self._now = 0.0
+        self._since: dict[int, float] = {}  # by running trial: the time up to which it has been counted
+        self._moments: dict[int, array[float]] = defaultdict(lambda: array("d"))  # by trial, laid end to end
+
+    def observe(self, event: Event, state: ExperimentState) -> None:
+        if type(event) is RunStarted:  # those that were running ended with the last driver
+            self._counted_s = self.total_s
+            self._since.clear()
+        now = self._now = state.elapsed_s()
         if not isinstance(event, TrialEvent):
-            continue
-        now = state.elapsed_s()
-        unreported = max(now - since.pop(event.trial, now), 0)
-        if isinstance(event, TrialReported):
-            total += event.step_s
-            by_result[event.trial, event.iteration] = total
+            return
+        since = self._since.pop(event.trial, now)
+        if type(event) is TrialReported:
+            self._counted_s += event.step_s
+            moments = self._moments[event.trial]
+            del moments[(event.iteration - 1) * _WIDTH :]
+            moments.extend((now, event.total_s, self._counted_s))
         else:
-            total += unreported
-        if isinstance(event, TrialStarted | TrialReported) and state.trials[event.trial].status is Status.RUNNING:
-            since[event.trial] = now
-    return Compute(total + sum(max(state.elapsed_s() - start, 0) for start in since.values()), by_result)
+            self._counted_s += max(now - since, 0)
+        if type(event) in (TrialStarted, TrialReported) and state.trials[event.trial].status is Status.RUNNING:
+            self._since[event.trial] = now
+
+    @property
+    def total_s(self) -> float:
+        return self._counted_s + sum(max(self._now - start, 0) for start in self._since.values())
+
+    def moment_of(self, trial: int, iteration: int) -> Moment:
+        return Moment(*self._moments[trial][(iteration - 1) * _WIDTH : iteration * _WIDTH])

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tuner.analysis.noise import standard_error, unpaired_gap
 from tuner.analysis.ranking import OWN_SCOPE, RankedTrial
 from tuner.analysis.results import Results
-from tuner.analysis.verdict import verdict_of
+from tuner.analysis.verdict import Verdict, verdict_of
 from tuner.common.keys import flatten
 from tuner.model.objective import Objective
-from tuner.model.trial import Status
 
 COLUMNS = ("trial_id", "mean", "sem", "n", "tied")
 
@@ -30,20 +29,20 @@ class Leader(NamedTuple):
 
 
 def leaders_of(results: Results, k: int, objective: Objective, scope: str = OWN_SCOPE) -> list[Leader]:
+    if results.is_own(objective, scope):
+        return leaders_in(results.ranking, k, objective, verdict_of(results))
+    return leaders_in(results.ranked(objective, scope), k, objective, None)
+
+
+def leaders_in(ranking: Sequence[RankedTrial], k: int, objective: Objective, verdict: Verdict | None) -> list[Leader]:
     """One trial says nothing of the noise, so it is tied with any other."""
-    ranking, repeats = results.ranked(objective, scope), results.repeats
-    samples: dict[int, list[float]] = defaultdict(list)
-    for entry in results.entries(objective, scope):
-        if entry and entry.trial.status is not Status.ERROR:
-            samples[entry.trial.number // repeats].append(entry.scores[0])
-    verdict = verdict_of(results) if results.is_own(objective, scope) else None
     leaders = []
     for entry in ranking[:k]:
-        first, own = ranking[0].trial.number // repeats, entry.trial.number // repeats
-        if verdict and results.design and max(first, own) < len(results.design.candidates):
-            gap = verdict.compare(first, own).gap
+        first, samples = ranking[0], entry.samples
+        if verdict and (comparison := verdict.compare_trials(first.trial, entry.trial)):
+            gap = comparison.gap
         else:
-            gap = unpaired_gap(samples[first], samples[own], max(len(ranking) - 1, 1))
-        mean, scores = objective.value(entry.scores[0]), samples[own]
-        leaders.append(Leader(entry, mean, standard_error(scores), len(scores), gap is None or gap.is_tied))
+            gap = unpaired_gap(first.samples, samples, max(len(ranking) - 1, 1))
+        mean = objective.value(entry.scores[0])
+        leaders.append(Leader(entry, mean, standard_error(samples), len(samples), gap is None or gap.is_tied))
     return leaders

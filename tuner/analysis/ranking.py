@@ -1,4 +1,8 @@
-"""Finds the best trial, by any metric and over any scope."""
+"""The one rule for what a trial's value and config are, and for which trial is best.
+
+A trial counts by one result: its last that has the metric, or under scope="all" its best. Its config is the one that
+produced that result. A config's repeats count once, by their mean, and are shown as the best of them.
+"""
 
 from __future__ import annotations
 
@@ -40,6 +44,7 @@ class RankedTrial(NamedTuple):
     scores: Scores
     trial: TrialState
     row: Row
+    samples: tuple[float, ...] = ()  # in a ranking: the first score of each repeat that its mean is made of
 
 
 def scores_of(result: TrialReported, objective: Objective) -> Scores | None:
@@ -49,6 +54,22 @@ def scores_of(result: TrialReported, objective: Objective) -> Scores | None:
         return objective.scores(result)
     except BadResultError:  # only the experiment's own metric was checked when it was reported
         return None
+
+
+def own_entry(trial: TrialState) -> RankedTrial | None:
+    """By the experiment's own objective and scope, which the state has kept track of."""
+    if trial.scored is None or trial.scores is None:
+        return None
+    return RankedTrial(trial.scores, trial, Row(trial.scored, trial.scored_config))
+
+
+def counted_iteration(trial: TrialState, scope: str) -> int:
+    """A trial's row in a table has the last value of each metric up to here."""
+    return trial.scored.iteration if trial.scored and scope == "all" else trial.iteration
+
+
+def counted_config(trial: TrialState) -> dict[str, Any]:
+    return trial.scored_config if trial.scored else trial.current_config
 
 
 def rank_entry(trial: TrialState, rows: Sequence[Row], objective: Objective, scope: str) -> RankedTrial | None:
@@ -68,17 +89,20 @@ def ranked(entries: Iterable[RankedTrial | None], repeats: int) -> list[RankedTr
         if entry and entry.trial.status is not Status.ERROR:
             groups[entry.trial.number // repeats].append(entry)
     merged = (
-        min(group, key=lambda each: each.scores)._replace(scores=config_scores(s.scores for s in group) or (WORST,))
+        min(group, key=lambda each: each.scores)._replace(
+            scores=config_scores(each.scores for each in group) or (WORST,),
+            samples=tuple(each.scores[0] for each in group),
+        )
         for group in groups.values()
     )
-    return sorted(
-        (each for each in merged if WORST not in each.scores), key=lambda each: (_is_unreturned(each), each.scores)
-    )
+    return sorted((each for each in merged if WORST not in each.scores), key=order_of)
 
 
-def _is_unreturned(entry: RankedTrial) -> bool:
-    """What an Optuna objective reports on its way may be another quantity than what it returns."""
-    return bool(entry.trial.asked) and not (entry.trial.last and entry.trial.last.metrics.get("done"))
+def order_of(entry: RankedTrial) -> tuple[float, ...]:
+    """Lower is better. What an Optuna objective reports on its way may be another quantity than what it returns."""
+    trial = entry.trial
+    is_unreturned = bool(trial.asked) and not (trial.last and trial.last.metrics.get("done"))
+    return int(is_unreturned), *entry.scores, trial.number
 
 
 def best_from(entry: RankedTrial) -> Best:

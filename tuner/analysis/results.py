@@ -6,13 +6,13 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from tuner.analysis.lineage import Stint, ancestries
 from tuner.analysis.parameters import Parameter, ParameterData, parameters_of
-from tuner.analysis.ranking import OWN_SCOPE, SCOPES, Best, RankedTrial, best_from, rank_entry, ranked
+from tuner.analysis.ranking import OWN_SCOPE, SCOPES, Best, RankedTrial, best_from, own_entry, rank_entry, ranked
 from tuner.analysis.rerun_design import design_of
 from tuner.common.keys import flatten
 from tuner.common.pareto import non_dominated
@@ -28,6 +28,14 @@ from tuner.storage.journal import JournalReader
 from tuner.storage.locations import store_at
 from tuner.storage.manifest import Manifest
 from tuner.storage.store import Store
+
+
+class Observer(Protocol):
+    def observe(self, event: Event, state: ExperimentState) -> None:
+        """Called after the event has been applied to the state."""
+
+
+AnyObserver = TypeVar("AnyObserver", bound=Observer)
 
 
 class Results:
@@ -66,6 +74,13 @@ class Results:
     def empty_state(self) -> ExperimentState:
         """For those who apply the events again, to see what happened on the way."""
         return ExperimentState(self.state.objective, self.state.info)
+
+    def replay(self, observer: AnyObserver) -> AnyObserver:
+        state = self.empty_state()
+        for event in self.events():
+            state.apply_all(event)
+            observer.observe(event, state)
+        return observer
 
     def best(self, metric: str | None = None, mode: str | None = None, scope: str = OWN_SCOPE) -> Best:
         return best_from(self.winner(self.objective_for(metric, mode), scope))
@@ -177,12 +192,11 @@ class Results:
         scope = self.scope_for(scope)
         if scope not in SCOPES:
             raise InputError(f"{scope!r} is not known. {did_you_mean(scope, SCOPES)}", ("scope",))
-        rows: dict[int, list[Row]] = defaultdict(list)
         if self.is_own(objective, scope):  # no need to read the history
-            rows.update({t.number: [Row(t.scored, t.scored_config)] for t in self.state.trials if t.scored})
-        else:
-            for row in self.rows:
-                rows[row.result.trial].append(row)
+            return [own_entry(trial) for trial in self.state.trials if trial.scored]
+        rows: dict[int, list[Row]] = defaultdict(list)
+        for row in self.rows:
+            rows[row.result.trial].append(row)
         return [rank_entry(self.state.trials[number], rows[number], objective, scope) for number in sorted(rows)]
 
     def why_no_best(self, objective: Objective) -> str:

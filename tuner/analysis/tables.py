@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tuner.analysis.ranking import best_from
+from tuner.analysis.curves import Curves
+from tuner.analysis.ranking import best_from, counted_config
 from tuner.analysis.results import Results
 from tuner.common.keys import flatten
 from tuner.model.history import Row
@@ -23,40 +23,33 @@ RESULT_COLUMNS = ("trial_id", "training_iteration")
 
 
 def trial_rows(results: Results, best_by: Objective | None = None) -> list[Flat]:
-    """With each trial's best result by that objective, or else with the values that it counts by."""
+    """With each trial's best result by that objective, or else with the one that it counts by.
+
+    A metric that this result lacks has its last value before it.
+    """
     trials, objective = results.state.trials, results.state.objective
-    latest = {} if best_by else _latest_values(results.rows, trials)
+    curves = results.replay(Curves())
     entries = results.entries(best_by or objective, "all") if best_by or objective.scope == "all" else ()
     best = {entry.trial: best_from(entry) for entry in entries if entry}
     table = []
-    for trial, config in zip(trials, results.configs, strict=True):
-        result, best_iteration = latest.get(trial.number, {}), None
+    for trial in trials:
+        result, config = ({} if best_by else trial.view.last_result), counted_config(trial)
         if trial in best:
             result, config = best[trial].metrics, best[trial].config
-            best_iteration = result["training_iteration"]
-        more = {"best_iteration": best_iteration} if objective.scope == "all" else {}
+        result, iteration = flatten(result), result.get("training_iteration")
+        earlier = curves.values_at(trial.number, iteration or 0)
+        result.update(item for item in earlier.items() if result.get(item[0]) is None)
+        more = {"best_iteration": iteration if trial in best else None} if objective.scope == "all" else {}
         table.append(_trial_row(trial, result, config, more))
     return table
-
-
-def _latest_values(rows: Iterable[Row], trials: Sequence[TrialState]) -> dict[int, Flat]:
-    """Each trial's last result, with its gaps filled from the results before it."""
-    earlier: dict[int, Flat] = defaultdict(dict)
-    for result, _ in rows:
-        earlier[result.trial].update(item for item in flatten(result.metrics).items() if item[1] is not None)
-    latest = {trial.number: flatten(trial.view.last_result) for trial in trials}
-    for number, values in earlier.items():
-        latest[number].update(item for item in values.items() if latest[number].get(item[0]) is None)
-    return latest
 
 
 def _trial_row(trial: TrialState, result: Flat, config: dict[str, Any], more: Flat) -> Flat:
     reason = trial.stop_reason and str(trial.stop_reason)
     own = {"trial_id": trial.trial_id, "status": str(trial.status), "stop_reason": reason, **more}
     own.update({"trial_name": trial.created.name} if trial.created.name else {})
-    metrics = flatten(result)
     # A metric may be called "status" too.
-    kept = {f"result/{k}" if k in own else k: v for k, v in metrics.items() if k != "trial_id"}
+    kept = {f"result/{k}" if k in own else k: v for k, v in result.items() if k != "trial_id"}
     return {**own, **kept, **flatten(config, "config/", trial.info.objects)}
 
 

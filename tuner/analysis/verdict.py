@@ -53,6 +53,11 @@ class Verdict:
         gap = paired_gap([a for a, _ in pairs], [b for _, b in pairs], max(family, 1)) if pairs else None
         return Comparison(other, metric, len(pairs), gap)
 
+    def compare_trials(self, first: TrialState, other: TrialState) -> Comparison | None:
+        """Their configs' comparison. None for a trial that was added later, and so is of no candidate."""
+        candidates = [trial.number // (self._design.seeds or 1) for trial in (first, other)]
+        return self.compare(*candidates) if max(candidates) < len(self._names) else None
+
     def comparisons(self) -> list[Comparison]:
         others, metrics = range(1, len(self._names)), range(len(self._objective))
         return [self.compare(0, other, metric) for other in others for metric in metrics]

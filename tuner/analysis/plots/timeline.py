@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,18 +10,18 @@ from typing import NamedTuple
 from tuner.analysis.plots import style
 from tuner.analysis.plots.style import Spec, axis, figure, polylines
 from tuner.analysis.results import Results
-from tuner.model.events import RunStarted, TrialEvent
-from tuner.model.length import was_stopped_early
-from tuner.model.trial import Status, TrialState
+from tuner.analysis.spans import FAILED, INTERRUPTED, PAUSED, Spans
+from tuner.model.outcome import Outcome, outcome_of
 
 _MAX_SPANS = 10_000
 _NARROWEST = 1 / 300  # of the width
 _COLOURS = {
     "finished": style.BLUE,
     "stopped early": style.GREY,
-    "ran, then paused": "#8fb7ee",
-    "interrupted": style.ORANGE,
-    "failed": style.RED,
+    "diverged": "#8e6bd4",
+    PAUSED: "#8fb7ee",
+    INTERRUPTED: style.ORANGE,
+    FAILED: style.RED,
     "running": style.GREEN,
 }
 
@@ -36,8 +35,7 @@ class _Span(NamedTuple):
 
 
 def worker_timeline(results: Results) -> Spec:
-    """A worker is a place for one running trial. The time between runs is left out."""
-    spans = list(_spans(results))
+    spans = sorted(_spans(results), key=lambda span: span.start)
     longest, workers = max((s.end for s in spans), default=1), max((s.worker for s in spans), default=0) + 1
     unit, seconds = ("hours", 3600) if longest > 3 * 3600 else ("minutes", 60) if longest > 300 else ("seconds", 1)
     lines = defaultdict(list)
@@ -67,28 +65,13 @@ def _visible(spans: list[_Span], shortest: float) -> Iterator[_Span]:
 
 
 def _spans(results: Results) -> Iterator[_Span]:
-    state = results.empty_state()
-    longest = results.state.longest
-    running: dict[TrialState, tuple[int, float]] = {}
-    free: list[int] = []
-    for event in results.events():
-        state.apply_all(event)
-        now = state.elapsed_s()
-        concerned = [state.trials[event.trial]] if isinstance(event, TrialEvent) else []
-        for trial in list(running) if isinstance(event, RunStarted) else concerned:
-            is_running = trial.status is Status.RUNNING and not isinstance(event, RunStarted)
-            if is_running and trial not in running:
-                running[trial] = (heapq.heappop(free) if free else len(running)), now
-            elif not is_running and trial in running:
-                worker, start = running.pop(trial)
-                heapq.heappush(free, worker)
-                has_failed = getattr(event, "error", None) is not None
-                yield _Span(trial.trial_id, worker, start, now, "failed" if has_failed else _outcome(trial, longest))
-    for trial, (worker, start) in running.items():
-        yield _Span(trial.trial_id, worker, start, state.elapsed_s(), "running" if results.writer else "interrupted")
-
-
-def _outcome(trial: TrialState, longest: int) -> str:
-    if trial.status is Status.TERMINATED:
-        return "stopped early" if was_stopped_early(trial, longest) else "finished"
-    return "ran, then paused" if trial.status is Status.PAUSED else "interrupted"
+    state, longest = results.state, results.state.longest
+    for number, spans in results.replay(Spans()).by_trial.items():
+        trial = state.trials[number]
+        for span in spans:
+            if span.end is None:
+                outcome = "running" if results.writer else INTERRUPTED
+            else:
+                outcome = span.ending or str(outcome_of(trial, longest) if span is spans[-1] else Outcome.COMPLETED)
+            end = state.elapsed_s() if span.end is None else span.end
+            yield _Span(trial.trial_id, span.worker, span.start, end, outcome if outcome in _COLOURS else "finished")

@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from tuner import text
 from tuner.analysis import interventions, summary
 from tuner.analysis.results import Results
+from tuner.analysis.stories import Stories
 from tuner.cli.output import say
 from tuner.common.values import same
 from tuner.diagnostics.early_results import what_was_learned
 from tuner.diagnostics.results import findings_of, scheduler_of
-from tuner.model.decision import Action, Decision
-from tuner.model.events import TrialEvent, TrialExploited, TrialReported, TrialRewound, TrialsExtended, trial_id_of
 from tuner.model.trial import TrialState
 
 
@@ -57,29 +56,6 @@ def _trial_story(results: Results, trial: TrialState) -> Iterator[str]:
         yield f"Trained for {text.counted(trial.iteration, 'iteration')}, in {text.duration(trial.last.total_s)}"
     if trial.view.checkpoint:
         yield f"Checkpoint: {trial.view.checkpoint.path}"
-    iteration = 0
-    for event in results.events():
-        for each in event.extensions if isinstance(event, TrialsExtended) else ():
-            if each.trial == trial.number:
-                yield f"  extended from iteration {each.iteration}, with {text.pairs(each.config, 1000)}"
-        if isinstance(event, TrialEvent) and event.trial == trial.number:
-            if isinstance(event, TrialRewound):
-                how = (
-                    f"went back from iteration {iteration} to"
-                    if iteration > event.iteration
-                    else "restarted at iteration"
-                )
-                yield f"  {how} {event.iteration}: {event.why}"
-            iteration = getattr(event, "iteration", iteration)
-            if isinstance(event, TrialReported | TrialExploited) and event.decision:
-                yield from _decision_lines(event.decision, iteration)
+    yield from (f"  {line}" for line in results.replay(Stories()).lines[trial.number])
     if trial.error:
         yield f"\n{trial.error.rstrip()}"
-
-
-def _decision_lines(decision: Decision, iteration: int) -> Iterator[str]:
-    if decision.action is Action.PAUSE:
-        yield f"  paused at iteration {iteration}: {decision.reason}"
-    elif decision.action is Action.EXPLOIT:
-        yield f"  took over from {trial_id_of(decision.donor or 0)} at iteration {iteration}: {decision.reason}"
-        yield f"    its config became {text.pairs(decision.config or {}, 1000)}"
