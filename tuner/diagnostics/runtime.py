@@ -7,14 +7,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tuner.analysis.ranking import RankedTrial, ranked
+from tuner.analysis.ranking import own_entry, ranked
 from tuner.common.keys import flatten
 from tuner.diagnostics import sweeps
 from tuner.errors import closest
 from tuner.execution.command.command import Command, logs_to_wandb
 from tuner.model.events import StopReason, TrialReported
 from tuner.model.executor import Failure
-from tuner.model.history import Row
 from tuner.model.length import REACHED_MAX_T
 from tuner.model.objective import cost_in
 from tuner.model.state import ExperimentState
@@ -142,8 +141,7 @@ class RunWarnings:
         if len(self._state.objective) != 1:
             return
         is_class = bool(self._experiment.trainable and self._experiment.trainable.is_class)
-        entries = (RankedTrial(t.scores, t, Row(t.scored, {})) for t in trials if t.scores and t.scored)
-        for _, winner, row in ranked(entries, self._experiment.settings.repeats)[:1]:
+        for _, winner, row, _ in ranked(map(own_entry, trials), self._experiment.settings.repeats)[:1]:
             if winner.point_for(row.result):
                 return
             if winner.number in self._cut and self._experiment.trainable and not is_class:
