@@ -38,6 +38,11 @@ class Observer(Protocol):
 AnyObserver = TypeVar("AnyObserver", bound=Observer)
 
 
+def new_state(store: Store, manifest: Manifest, objects: Objects) -> ExperimentState:
+    info = ExperimentInfo(store.files, manifest.seed, objects, "", manifest.trial_seeds)
+    return ExperimentState(manifest.objective, info)
+
+
 class Results:
     """Owns the state that a journal led to at one moment, and answers questions about it."""
 
@@ -62,9 +67,7 @@ class Results:
     @classmethod
     def read(cls, store: Store, manifest: Manifest, objects: Objects) -> Results:
         journal = store.read_journal()
-        state = ExperimentState(
-            manifest.objective, ExperimentInfo(store.files, manifest.seed, objects, "", manifest.trial_seeds)
-        )
+        state = new_state(store, manifest, objects)
         journal.replay(objects, state.apply_all)
         return cls(manifest, journal, store.files, state)
 

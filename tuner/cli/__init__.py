@@ -245,18 +245,19 @@ def export(directory: str, form: str | None, history: bool, output: str | None) 
 @main.command()
 @_directory
 @click.option("-o", "--output", metavar="FILE", default="report.html", show_default=True)
-def report(directory: str, output: str) -> None:
-    """Write one offline HTML page, with plots and a table of trials."""
+@click.option("--include-output", is_flag=True, help="Add the end of what trials printed, which may hold secrets.")
+def report(directory: str, output: str, include_output: bool) -> None:
+    """Write one offline HTML page to explore the experiment in."""
     from tuner.cli.commands import report
 
-    report.write_report(directory, output)
+    report.write_report(directory, output, include_output)
 
 
 @main.command()
 @_directory
 @click.option("--port", type=click.IntRange(0, 65535), help="[default: 8070, or else any that is free]")
 def dashboard(directory: str, port: int | None) -> None:
-    """Serve the report live and read-only, on loopback."""
+    """Serve the report live and read-only, on loopback. DIR may also be a folder of experiments."""
     from tuner.dashboard.server import Dashboard
 
     with Dashboard(directory, port) as server:

@@ -59,6 +59,14 @@ def writing(path: str) -> Iterator[None]:
         raise cannot_write(path, error) from error
 
 
+def read_from(path: str, start: int) -> bytes | None:
+    """A negative start counts from the end. None if the file cannot be read."""
+    with suppress(OSError), open(path, "rb") as file:
+        file.seek(start if start >= 0 else max(os.fstat(file.fileno()).st_size + start, 0))
+        return file.read()
+    return None
+
+
 def sync_path(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

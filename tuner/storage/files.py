@@ -16,7 +16,7 @@ from tuner.errors import warn
 from tuner.model.checkpoint import Checkpoint
 from tuner.model.events import trial_id_of
 from tuner.storage import inventory
-from tuner.storage.disk import cannot_write, full_disk, is_trouble_under, sync_path, sync_tree, writing
+from tuner.storage.disk import cannot_write, full_disk, is_trouble_under, read_from, sync_path, sync_tree, writing
 
 OUTPUT_LOG, ERROR_LOG = "output.log", "error.txt"
 SET_ASIDE = "set_aside"
@@ -203,6 +203,9 @@ class TrialFiles:
             os.makedirs(self.trial_dir(trial), exist_ok=True)
             with open(self.log_path(trial, name), "a", encoding="utf-8", errors="replace") as file:
                 file.write(text)
+
+    def end_of_log(self, trial: int, name: str, size: int) -> bytes:
+        return read_from(self.log_path(trial, name), -size) or b""
 
     def on_worker(self, scratch: str) -> TrialFiles:
         """The files as a worker's process uses them. `scratch` is a folder of its own, which goes when it does."""

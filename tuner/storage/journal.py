@@ -77,10 +77,10 @@ class JournalReader:
                 return []
         return [event for event in self.events(Objects()) if type(event) is Requested]
 
-    def tail(self) -> bytes:
-        """What the file holds beyond the lines that count."""
+    def tail(self, offset: int | None = None) -> bytes:
+        """What the file holds from `offset` on, or else beyond the lines that count."""
         with open(self.path, "rb") if self._is_file else self._open() as file:
-            file.seek(self.size)
+            file.seek(self.size if offset is None else offset)
             return file.read()
 
     def _end_before(self, number: int, offset: int) -> None:

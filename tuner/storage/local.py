@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tuner.errors import InputError
 from tuner.storage import lock
-from tuner.storage.disk import replace_atomically, sync_path, writing
+from tuner.storage.disk import read_from, replace_atomically, sync_path, writing
 from tuner.storage.files import TrialFiles
 from tuner.storage.head import PARTS, Head, head_in, joined
 from tuner.storage.inbox import Inbox
@@ -52,6 +52,12 @@ class LocalStore(Store):
 
     def read_journal(self) -> JournalReader:
         return JournalReader(self._journal_path, self._joined(head) if (head := self._head()) else None)
+
+    def read_journal_from(self, offset: int) -> bytes:
+        return super().read_journal_from(offset) if self._head() else read_from(self._journal_path, offset) or b""
+
+    def experiments_inside(self) -> list[str]:
+        return _experiments_in(self.location)
 
     def revision(self) -> str:
         journal = os.stat(self._manifest_path if self._head() else self._journal_path)
@@ -130,12 +136,17 @@ def _has_manifest(folder: str) -> bool:
     return os.path.exists(os.path.join(folder, MANIFEST_FILE))
 
 
+def _experiments_in(folder: str) -> list[str]:
+    with suppress(OSError):
+        return sorted(name for name in os.listdir(folder) if _has_manifest(os.path.join(folder, name)))
+    return []
+
+
 def _where_to_look(folder: str) -> str:
     usual = os.path.join(os.path.dirname(folder), "tuner_results", os.path.basename(folder))
     if _has_manifest(usual):
         return f"Did you mean {usual}?"
     for parent in (folder, os.path.dirname(folder)):
-        with suppress(OSError):
-            if names := sorted(name for name in os.listdir(parent) if _has_manifest(os.path.join(parent, name))):
-                return f"The experiments in {parent} are: {', '.join(names[-10:])}."
+        if names := _experiments_in(parent):
+            return f"The experiments in {parent} are: {', '.join(names[-10:])}."
     return f"Give the folder that holds {MANIFEST_FILE}, which is storage_path/name."

@@ -42,6 +42,14 @@ class Store(ABC):
     def read_journal(self) -> JournalReader:
         """The lines so far."""
 
+    def read_journal_from(self, offset: int) -> bytes:
+        """Its bytes from there on, for a reader that follows a run. The last line may be torn."""
+        return self.read_journal().tail(offset)
+
+    def experiments_inside(self) -> list[str]:
+        """The names of those that have this location as their `storage_path`."""
+        return []
+
     def writer(self) -> str | None:
         """Who holds the lock now, in words."""
         return None

@@ -76,6 +76,16 @@ class Bucket:
         found = self.get(key, is_bulk=True)
         return found.data if found else None
 
+    def read_from(self, key: str, start: int) -> bytes | None:
+        """A negative start counts from the end. The size is asked first, since Azure takes no such range."""
+
+        def read(client: Any) -> bytes:
+            size = client.head(self._prefix + key)["size"]
+            first = start if start >= 0 else max(size + start, 0)
+            return bytes(client.get_range(self._prefix + key, start=first, end=size)) if first < size else b""
+
+        return self._request("read", read, is_bulk=True)
+
     def version_of(self, key: str) -> Version | None:
         return self._request("read", lambda client: _version_in(client.head(self._prefix + key)))
 

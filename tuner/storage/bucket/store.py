@@ -25,7 +25,7 @@ from tuner.storage.bucket.lease import Lease, LeaseLostError, read_head
 from tuner.storage.bucket.providers import BucketError
 from tuner.storage.bucket.spool import STOPPING_FILE, Run, spool_of, with_unsent_lines
 from tuner.storage.bucket.threads import in_parallel
-from tuner.storage.disk import CannotWriteError, replace_atomically, writing
+from tuner.storage.disk import CannotWriteError, read_from, replace_atomically, writing
 from tuner.storage.head import PARTS, Head, MissingPartError, Part, Writer, joined
 from tuner.storage.journal import JOURNAL_FILE, Journal, JournalReader
 from tuner.storage.manifest import MANIFEST_FILE, Manifest, decode_manifest, encode_manifest
@@ -84,6 +84,25 @@ class BucketStore(Store):
 
         data = Path(self._spool, JOURNAL_FILE).read_bytes() if self._committer else self._consistently(read)
         return JournalReader(self.files.path_of(JOURNAL_FILE), data)
+
+    def read_journal_from(self, offset: int) -> bytes:
+        def read(found: Found | None, head: Head | None) -> bytes:
+            is_here = head and _is_here(head, spool := spool_of(self.location, head.spool))
+            if is_here and (data := read_from(os.path.join(spool, JOURNAL_FILE), offset)):
+                return data
+            pieces, start = [], offset
+            for part in head.parts if head else [Part(JOURNAL_FILE, None)]:
+                if part.size is None or start < part.size:
+                    if (data := self._bucket.read_from(part.name, start)) is None:
+                        raise MissingPartError(self.files.path_of(part.name))
+                    pieces.append(data[: None if part.size is None else part.size - start])
+                start = max(start - (part.size or 0), 0)
+            return b"".join(pieces)
+
+        return self._consistently(read)
+
+    def experiments_inside(self) -> list[str]:
+        return _experiments_among(self._bucket, sorted(self._bucket.children()[1]))
 
     def revision(self) -> str:
         found, head = read_head(self._bucket)
@@ -333,11 +352,14 @@ class BucketStore(Store):
         for parent in parents:
             with suppress(BucketError):
                 bucket = Bucket(parent)
-                names = sorted(bucket.children()[1])[-10:]
-                found = in_parallel(bucket.version_of, [f"{name}/{MANIFEST_FILE}" for name in names])
-                if names := [name for name in names if found[f"{name}/{MANIFEST_FILE}"]]:
+                if names := _experiments_among(bucket, sorted(bucket.children()[1])[-10:]):
                     return f"The experiments in {parent} are: {', '.join(names)}."
         return f"Give the URI that holds {MANIFEST_FILE}, which is storage_path/name."
+
+
+def _experiments_among(bucket: Bucket, names: list[str]) -> list[str]:
+    found = in_parallel(bucket.version_of, [f"{name}/{MANIFEST_FILE}" for name in names])
+    return [name for name in names if found[f"{name}/{MANIFEST_FILE}"]]
 
 
 def _is_here(head: Head, spool: str) -> bool:
