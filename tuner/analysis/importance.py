@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tuner.analysis.parameters import Parameter, ParameterData
+from tuner.analysis.results import Results
 from tuner.errors import TunerError
 from tuner.search.surrogates.blas import single_threaded
 from tuner.search.surrogates.cube import Array
@@ -13,6 +16,20 @@ from tuner.search.surrogates.gaussian_process import GaussianProcess
 MIN_TRIALS = 5
 _MAX_TRIALS = 400
 _PAIRS = 2_000
+
+
+class Importance(NamedTuple):
+    shares: dict[str, float]  # largest first; empty where there are too few trials
+    notes: list[str]  # which trials and which length of training it rests on, and what was left out
+    doubt: str | None  # why there is too little evidence, if so
+
+
+def importance_of(results: Results, metric: str | None = None) -> Importance:
+    try:
+        data = results.parameter_data(metric)
+        return Importance(importance(data), [f"It rests on {len(data.ranking)} trials."], None)
+    except TunerError as error:
+        return Importance({}, [], str(error))
 
 
 def importance(data: ParameterData) -> dict[str, float]:

@@ -27,6 +27,7 @@ class Parameter:
     values: dict[int, Any]  # by trial, where it is switched on
     domains: list[Domain]  # several, if the options of a choice each have one here
     branch: KeyPath = ()  # the choice whose options this tells apart, as "name" does in {"name": "sgd", ...}
+    is_selector: bool = False  # it is the one that names the option of that choice
 
     @cached_property
     def is_numeric(self) -> bool:
@@ -92,68 +93,164 @@ class ParameterData(NamedTuple):
         return self.objective.value(entry.scores[0])
 
 
+class _Branches:
+    """The choices at one place whose options differ in shape: dicts, lists with domains inside, or ranges."""
+
+    def __init__(self, domains: list[Domain]) -> None:
+        options = [option for domain in domains for option in getattr(domain, "options", ())]
+        self.has_range = any(isinstance(option, Domain) for option in options)
+        self._options = [option for option in options if not isinstance(option, Choice | Grid)]
+        self._shapes = [_shape(option) for option in self._options]
+        self.tag = self._find_tag()
+
+    def _find_tag(self) -> Any:
+        """The key whose constant tells the shape, as "name" does in {"name": "sgd", ...}; else None."""
+        if not all(type(option) is dict for option in self._options):
+            return None
+        constants = [{key for key, item in option.items() if _is_constant(item)} for option in self._options]
+        for key in self._options[0]:
+            if all(key in each for each in constants):
+                tags = [option[key] for option in self._options]
+                # One of several numbers, such as the first layer's width, would tell the shape only by accident.
+                is_meant = all(type(tag) is str for tag in tags) or all(len(each) == 1 for each in constants)
+                pairs = set(zip(map(repr, tags), self._shapes, strict=True))
+                if is_meant and 1 < len(set(map(repr, tags))) == len(pairs):
+                    return key
+        return None
+
+    def label(self, value: Any, is_split: bool) -> str:
+        if not is_split:
+            return "a number" if self.has_range and is_number(value) else show_value(value)
+        if type(value) is dict:
+            label = ", ".join(sorted(map(str, value))) or "no keys"
+        else:
+            label = f"{len(value)} item{'' if len(value) == 1 else 's'}"
+        alike = [index for index, option in enumerate(self._options) if _keys(option) == _keys(value)]
+        if len({self._shapes[index] for index in alike}) > 1:  # they differ only further down
+            for index in alike:
+                if _fits(self._options[index], value):
+                    return f"{label} (option {self._shapes.index(self._shapes[index]) + 1})"
+        return label
+
+
+class Parameters:
+    """Names the values in a config, one trial at a time. It remembers the domains that the trials asked for."""
+
+    def __init__(self, manifest: Manifest, objects: Objects) -> None:
+        self._objects = objects
+        self._domains: dict[KeyPath, list[Domain]] = {}
+        for path, domain in _domains_in(restore(manifest.space, []), ()):
+            self._domains.setdefault(path, []).append(domain)
+        self._declared = set(self._domains)
+        self._asked: set[tuple[str, str]] = set()
+        self._holders = {path[:length] for path in self._domains for length in range(len(path))}
+        self._branches = {
+            path: _Branches(domains)
+            for path, domains in self._domains.items()
+            if any(isinstance(o, Domain) or self._is_split(o, path) for d in domains for o in getattr(d, "options", ()))
+        }
+        self._names: dict[tuple[KeyPath, bool], str] = {}
+        self._places: dict[str, tuple[KeyPath, bool]] = {}  # the path, and whether it names an option taken there
+
+    def values_of(self, trial: TrialState, config: Any) -> dict[str, Any]:
+        """Every leaf of the config, and the option that each choice among branches took unless a key tells it."""
+        for name, distribution in trial.asked.items():
+            if (name,) not in self._declared and (key := (name, repr(distribution))) not in self._asked:
+                self._asked.add(key)
+                self._domains.setdefault((name,), []).append(domain_of(distribution))
+        return dict(self._walk(config, ()))
+
+    def domains_of(self, name: str) -> list[Domain]:
+        """Several, if the options of a choice each have one here. None for a constant or the label of an option."""
+        spelled = next((path for path in self._domains if _name(path) == name), ())
+        path, is_option = self._places.get(name, (spelled, False))
+        return [] if is_option else list(self._domains.get(path, ()))
+
+    def parameter(self, name: str, values: dict[int, Any]) -> Parameter:
+        """For a name that `values_of` has given."""
+        path, is_option = self._places[name]
+        if is_option:
+            return Parameter(name, path, values, [], path, is_selector=True)
+        around = [path[:length] for length in range(len(path)) if path[:length] in self._domains]
+        branch = around[-1] if around and path not in self._domains else ()
+        is_tag = path[:-1] in self._branches and self._branches[path[:-1]].tag == path[-1]
+        return Parameter(name, path, values, self.domains_of(name), branch, is_tag)
+
+    def _walk(self, value: Any, path: KeyPath) -> Iterator[tuple[str, Any]]:
+        is_split, branches = self._is_split(value, path), self._branches.get(path)
+        if branches and not (branches.tag is not None and type(value) is dict and branches.tag in value):
+            yield self._name_at(path, is_option=True), branches.label(value, is_split)
+        if is_split:
+            for key, item in children(value):
+                yield from self._walk(item, (*path, key))
+        elif not branches or (branches.has_range and is_number(value)):
+            yield self._name_at(path, is_option=False), value
+
+    def _is_split(self, value: Any, path: KeyPath) -> bool:
+        return _is_split(value, path, self._holders, self._objects)
+
+    def _name_at(self, path: KeyPath, is_option: bool) -> str:
+        if (path, is_option) not in self._names:
+            name = f"{_name(path)} option" if is_option and self._branches[path].has_range else _name(path)
+            while name in self._places:  # {"a/b": x} and {"a": {"b": y}} spell the same name
+                name += "'"
+            self._names[path, is_option], self._places[name] = name, (path, is_option)
+        return self._names[path, is_option]
+
+
 def parameters_of(manifest: Manifest, trials: Sequence[TrialState], configs: Sequence[Any]) -> list[Parameter]:
-    domains: dict[KeyPath, list[Domain]] = defaultdict(list)
-    for path, domain in _domains_in(restore(manifest.space, []), ()):
-        domains[path].append(domain)
-    asked = {(name, repr(each)): each for trial in trials for name, each in trial.asked.items()}
-    declared = set(domains)
-    for (name, _), distribution in asked.items():
-        if (name,) not in declared:
-            domains[(name,)].append(domain_of(distribution))
-    holders = {path[:length] for path in domains for length in range(len(path))}
-    columns: dict[KeyPath, dict[int, Any]] = defaultdict(dict)
+    """Those that differ between these trials."""
+    if not trials:
+        return []
+    naming = Parameters(manifest, trials[0].info.objects)
+    columns: dict[str, dict[int, Any]] = defaultdict(dict)
     for trial, config in zip(trials, configs, strict=True):
-        for path, value in leaves_of(config, (), holders, trial.info.objects):
-            columns[path][trial.number] = value
-    found = []
-    for path, own in domains.items():
-        options = [option for domain in own for option in getattr(domain, "options", ())]
-        has_range = any(isinstance(option, Domain) for option in options)
-        if has_range or any(type(option) is dict for option in options):
-            kinds = _kinds_of_option(path, columns, has_range)
-            columns[path] = {trial: value for trial, value in columns[path].items() if has_range and is_number(value)}
-            is_tagged = any(
-                other[:-1] == path and other not in domains and _tells_apart(values, kinds)
-                for other, values in columns.items()
-            )
-            if not is_tagged:
-                found.append(Parameter(f"{_name(path)} option" if has_range else _name(path), path, kinds, [], path))
-    for path, values in columns.items():
-        if len(set(map(repr, values.values()))) == 1:  # a constant that a change added or removed may matter too
-            values.update({t.number: "(absent)" for t, c in zip(trials, configs, strict=True) if path[0] not in c})
-        around = [path[:length] for length in range(len(path)) if path[:length] in domains and path not in domains]
-        found.append(Parameter(_name(path), path, values, domains.get(path, []), *around[-1:]))
-    parameters = [each for each in found if len(set(map(repr, each.values.values()))) > 1]
-    uses: Counter[str] = Counter()
-    for each in parameters:  # {"a/b": x} and {"a": {"b": y}} spell the same name
-        uses[name := each.name] += 1
-        each.name += "'" * (uses[name] - 1)
-    return parameters
+        for name, value in naming.values_of(trial, config).items():
+            columns[name][trial.number] = value
+    found = [naming.parameter(name, values) for name, values in columns.items()]
+    for each in found:
+        if not _differ(each.values):  # a constant that a change added or removed may matter too
+            lacking = (t for t, config in zip(trials, configs, strict=True) if each.path[0] not in config)
+            each.values.update({trial.number: "(absent)" for trial in lacking if not trial.asked})
+    return [each for each in found if _differ(each.values)]
+
+
+def _differ(values: dict[int, Any]) -> bool:
+    first = repr(next(iter(values.values())))
+    return any(repr(value) != first for value in values.values())
 
 
 def _name(path: KeyPath) -> str:
     return "/".join(map(str, path))
 
 
-def _kinds_of_option(path: KeyPath, columns: dict[KeyPath, dict[int, Any]], has_range: bool) -> dict[int, str]:
-    """Which option of a choice each trial has, as far as its shape tells."""
-    keys: dict[int, set[str]] = defaultdict(set)
-    for other, values in columns.items():
-        for trial in values if other[: len(path)] == path != other else ():
-            keys[trial].add(str(other[len(path)]))
-    own = {t: "a number" if has_range and is_number(v) else show_value(v) for t, v in columns.get(path, {}).items()}
-    return {**own, **{trial: ", ".join(sorted(names)) for trial, names in keys.items()}}
+def _is_constant(node: Any) -> bool:
+    return type(node) is not dict and not any(_domains_in(node, ()))
 
 
-def _tells_apart(values: dict[int, Any], kinds: dict[int, str]) -> bool:
-    pairs = {(repr(values.get(trial)), kind) for trial, kind in kinds.items()}
-    return values.keys() >= kinds.keys() and len(pairs) == len({value for value, _ in pairs})
+def _keys(node: Any) -> set[Any] | None:
+    return {key for key, _ in children(node)} if type(node) in (dict, list, tuple) else None
+
+
+def _shape(node: Any) -> Any:
+    """An option without its values."""
+    return None if _is_constant(node) else frozenset((key, _shape(item)) for key, item in children(node)) or None
+
+
+def _fits(option: Any, value: Any) -> bool:
+    """Whether the value has a shape that the option can give."""
+    if isinstance(option, Choice | Grid):
+        return any(_fits(each, value) for each in option.options)
+    return _keys(option) == _keys(value) and all(_fits(item, value[key]) for key, item in children(option))
+
+
+def _is_split(value: Any, path: KeyPath, holders: set[KeyPath], objects: Objects) -> bool:
+    """A list is one value, unless a domain lies inside it."""
+    return (type(value) is dict and not objects.tag(value)) or (type(value) in (list, tuple) and path in holders)
 
 
 def leaves_of(value: Any, path: KeyPath, holders: set[KeyPath], objects: Objects) -> Iterator[tuple[KeyPath, Any]]:
-    """A list is one value, unless a domain lies inside it."""
-    if (type(value) is dict and not objects.tag(value)) or (type(value) in (list, tuple) and path in holders):
+    if _is_split(value, path, holders, objects):
         for key, item in children(value):
             yield from leaves_of(item, (*path, key), holders, objects)
     else:
