@@ -7,8 +7,8 @@ import pytest
 import tuner
 from tests.analysis import experiments
 from tuner.analysis.analysis import results_of
-from tuner.dashboard.content import content_of
-from tuner.dashboard.html import as_json
+from tuner.dashboard.content_route import content_of
+from tuner.dashboard.html import encoded
 
 
 @pytest.fixture(scope="module")
@@ -93,4 +93,4 @@ def test_the_page_has_content_for_any_experiment(losses, goal):
     )
     for loss in losses:
         study.tell(study.ask(), **{"error": loss} if loss == "failed" else {"metrics": {"loss": loss}})
-    assert len(json.loads(as_json(content_of(results_of(study.analysis()))))["table"]["rows"]) == len(losses)
+    assert len(json.loads(encoded(content_of(results_of(study.analysis()))))["table"]["rows"]) == len(losses)

@@ -21,8 +21,8 @@ from tuner.analysis.analysis import results_of
 from tuner.cli.commands import export
 from tuner.cli.experiment_file import experiments_in
 from tuner.common.values import to_json
-from tuner.dashboard.content import content_of
-from tuner.dashboard.html import as_json
+from tuner.dashboard.content_route import content_of
+from tuner.dashboard.html import encoded
 from tuner.execution.command.output import Lines, result_in
 from tuner.execution.metrics import plain_result
 from tuner.launch import check, dry_run
@@ -101,7 +101,7 @@ def read_folder(folder, rng):
         data = b"".join(map(with_checksum, data.splitlines()))
     victim.write_bytes(rng.choice([mutated, mutated, mutated, with_spoiled_block])(data, rng))
     analysis = tuner.load(folder)
-    analysis.dataframe(), analysis.history(), as_json(content_of(results_of(analysis)))
+    analysis.dataframe(), analysis.history(), encoded(content_of(results_of(analysis)))
     export.export(str(folder), "csv", True, os.devnull)
     check({"trainable": lambda config: 0, "storage_path": folder.parent, "name": folder.name, "resume": True}, ".")
 

@@ -4,46 +4,41 @@ from __future__ import annotations
 
 from typing import Any
 
-from tuner import text
+from tuner.analysis import summary
 from tuner.analysis.comparison import COLUMNS, Comparison
-from tuner.analysis.plots.progress import best_against_compute
+from tuner.analysis.results import Results
 from tuner.analysis.tables import columns_of
-from tuner.dashboard.content import cell
+from tuner.dashboard.cells import metric_cell
 
 
 def comparison_content(comparison: Comparison) -> dict[str, Any]:
-    rows, plots = comparison.rows(), []
-    for goal in comparison.goals():
-        progress = [
-            (name, comparison.records(index, goal), comparison.compute[index].total_s)
-            for index, name in enumerate(comparison.names)
-        ]
-        if any(records for _, records, _ in progress):
-            title = f"{'Lowest' if goal.modes[0] == 'min' else 'Highest'} {goal.metrics[0]} so far"
-            plots.append({"title": title, "wide": True, **best_against_compute(goal.metrics[0], progress)})
-    columns = [*(name for name in columns_of(rows, COLUMNS) if name != "path"), "path"]
+    rows, indices = comparison.rows(), range(len(comparison.names))
     return {
-        "name": f"Comparison of {text.counted(len(rows), 'experiment')}",
-        "state": "",
-        "subtitle": "Compute is the time that trials ran, including those that failed or were restarted.",
-        "tiles": [_tile(row) for row in rows],
-        "best": [],
-        "history": [],
-        "findings": list(comparison.notes()),
-        "warnings": [],
-        "plots": plots,
-        "table": {
-            "title": "Experiments",
-            "columns": columns,
-            "sortedBy": 0,
-            "rows": [[cell(row.get(name)) for name in columns] for row in rows],
-            "errors": {},
-        },
+        "kind": "comparison",
+        "notes": list(comparison.notes()),
+        "columns": [*(name for name in columns_of(rows, COLUMNS) if name != "path"), "path"],
+        "rows": [_cells(row) for row in rows],
+        "goals": [
+            {"metric": goal.metrics[0], "mode": goal.modes[0], "records": records}
+            for goal in comparison.goals()
+            if any(records := [comparison.records(index, goal) for index in indices])
+        ],
     }
 
 
-def _tile(row: dict[str, Any]) -> list[str]:
-    spent = f"{text.counted(row['trials'], 'trial')}, {text.duration(row['compute_s'])} of compute"
-    if row["best"] is None:
-        return [row["experiment"], "no best", spent]
-    return [row["experiment"], f"{row['best']:.6g}", f"{row['metric']}, after {spent}"]
+def listing_row(results: Results) -> dict[str, Any]:
+    """Less than a comparison has, since this takes only one reading of the journal."""
+    objective, ranking = results.state.objective, results.ranking
+    return _cells(
+        {
+            "state": summary.phase(results),
+            "goal": ", ".join(f"{mode} {name}" for name, mode in zip(objective.metrics, objective.modes, strict=True)),
+            "best": objective.value(ranking[0].scores[0]) if ranking and len(objective) == 1 else None,
+            "trials": len(results.state.trials),
+            "elapsed_s": round(results.state.elapsed_s(), 1),
+        }
+    )
+
+
+def _cells(row: dict[str, Any]) -> dict[str, Any]:
+    return {name: value if type(value) is str else metric_cell(value) for name, value in row.items() if value is not None}

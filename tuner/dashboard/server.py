@@ -1,32 +1,31 @@
-"""The dashboard: the page, and its content as it is now. It only reads."""
+"""The dashboard's HTTP server, on loopback. Only a request with the token is given what trials printed."""
 
 from __future__ import annotations
 
+import hmac
 import re
-import threading
-import time
+import secrets
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
+from urllib.parse import parse_qs
 
-from tuner.analysis.results import Results
-from tuner.dashboard.content import content_of
-from tuner.dashboard.html import as_json, page_html
+from tuner.dashboard.html import page_html
+from tuner.dashboard.routes import Query, Routes
 from tuner.errors import InputError, TunerError
-from tuner.storage.locations import store_at
 
 DEFAULT_PORT = 8070
 # Any port, since a tunnel may change it. Another name means that some site has pointed its own at this machine.
 _OWN_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?", re.IGNORECASE)
-_REST_FACTOR = 4  # the trials need the processor more than the page does
+_PATHS = {f"/{name}.json": name for name in Routes.NAMES}
 
 
 class Dashboard(ThreadingHTTPServer):
+    request_queue_size = 64
+
     def __init__(self, directory: str, port: int | None = None) -> None:
-        self._folder = Results.load(directory).location
-        self._lock = threading.Lock()
-        self._version, self._content, self._rests_until = "", b"", 0.0
+        self.routes, self.token = Routes(directory), secrets.token_hex(24)
         for candidate in (DEFAULT_PORT, 0) if port is None else (port,):
             try:
                 super().__init__(("127.0.0.1", candidate), _Handler)
@@ -37,19 +36,7 @@ class Dashboard(ThreadingHTTPServer):
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.server_address[1]}/"
-
-    def current(self) -> tuple[str, bytes]:
-        """The content, and a tag that changes with it."""
-        with self._lock:
-            began = time.monotonic()
-            version = f'"{store_at(self._folder).revision()}"'
-            if version != self._version and began >= self._rests_until:
-                is_first, cpu_before = not self._version, time.process_time()
-                self._version, self._content = version, as_json(content_of(Results.load(self._folder))).encode()
-                spent = 0 if is_first else time.process_time() - cpu_before  # the first pays for imports too
-                self._rests_until = time.monotonic() + _REST_FACTOR * spent
-            return self._version, self._content
+        return f"http://127.0.0.1:{self.server_address[1]}/?token={self.token}"
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -57,24 +44,32 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 30
 
     def do_GET(self) -> None:
-        path = self.path.partition("?")[0]
-        if not _OWN_HOST.fullmatch(",".join(self.headers.get_all("Host", []))):
-            self._send(HTTPStatus.FORBIDDEN, b"The dashboard answers only as localhost or 127.0.0.1.")
-        elif path == "/":
-            self._send(HTTPStatus.OK, page_html(None).encode(), "text/html")
-        elif path == "/content.json":
-            self._send_content()
-        else:
-            self._send(HTTPStatus.NOT_FOUND, b"There is no such page.")
+        path, _, query = self.path.partition("?")
+        try:
+            if not _OWN_HOST.fullmatch(",".join(self.headers.get_all("Host", []))):
+                self._send(HTTPStatus.FORBIDDEN, b"The dashboard answers only as localhost or 127.0.0.1.")
+            elif path == "/":
+                page = page_html({"kind": "live", "is_folder": self.server.routes.is_folder})
+                self._send(HTTPStatus.OK, page.encode(), "text/html")
+            elif path == "/content.json":
+                self._send_content(parse_qs(query))
+            elif path in _PATHS:
+                route = getattr(self.server.routes, _PATHS[path])
+                self._send(HTTPStatus.OK, route(parse_qs(query), self._has_token()), "application/json")
+            else:
+                self._send(HTTPStatus.NOT_FOUND, b"There is no such page.")
+        except (TunerError, OSError) as error:
+            self._send(HTTPStatus.SERVICE_UNAVAILABLE, str(error).encode(errors="replace"))
 
     do_HEAD = do_GET
 
-    def _send_content(self) -> None:
-        try:
-            version, content = self.server.current()
-        except (TunerError, OSError) as error:
-            self._send(HTTPStatus.SERVICE_UNAVAILABLE, str(error).encode(errors="replace"))
-            return
+    def _has_token(self) -> bool:
+        """It comes in a header and not a cookie, which a browser would send to every port of the machine."""
+        given = self.headers.get("Authorization", "").removeprefix("token ")
+        return hmac.compare_digest(given.encode(errors="replace"), self.server.token.encode())
+
+    def _send_content(self, query: Query) -> None:
+        version, content = self.server.routes.content(query)
         is_known = self.headers.get("If-None-Match") == version
         status = HTTPStatus.NOT_MODIFIED if is_known else HTTPStatus.OK
         self._send(status, b"" if is_known else content, "application/json", ETag=version)

@@ -177,7 +177,7 @@ class BucketFiles(TrialFiles):
         self._logs.append(f"{trial_key(trial)}/{name}", text)
 
     def end_of_log(self, trial: int, name: str, size: int) -> bytes:
-        return self._bucket.read_from(f"{trial_key(trial)}/{name}", -size) or b""
+        return Bucket(self.root).read_from(f"{trial_key(trial)}/{name}", -size) or b""
 
     def end_logs(self, trial: int) -> None:
         for name in (OUTPUT_LOG, ERROR_LOG):

@@ -1,4 +1,4 @@
-"""Everything that the page shows, as JSON. The script puts all of it in as text, never as markup."""
+"""`/content.json`: a summary of an experiment with its table and Plotly figures, for other programs."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from tuner.analysis.ranking import RankedTrial
 from tuner.analysis.results import Results
 from tuner.analysis.verdict import verdict_of
 from tuner.common.keys import flatten, look_up
+from tuner.dashboard.output import without_output
 from tuner.diagnostics.results import findings_of
 from tuner.model.objective import show_value
 from tuner.model.trial import FINISHED, TrialState
@@ -129,7 +130,7 @@ def _table(results: Results, ranks: dict[TrialState, int]) -> dict[str, Any]:
         "columns": [name for name, _ in columns],
         "sortedBy": [name for name, _ in columns].index("rank") if len(metrics) == 1 else 0,
         "rows": [list(map(cell, row)) for row in zip(*(cells for _, cells in columns), strict=True)],
-        "errors": {trial.trial_id: text.printable(trial.error or "")[-5000:] for trial in failed},
+        "errors": {trial.trial_id: text.printable(without_output(trial.error or ""))[-5000:] for trial in failed},
     }
 
 
