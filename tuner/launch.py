@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import os
-import shlex
 import signal
 import sys
 import time
@@ -17,6 +16,7 @@ from tuner.analysis import Analysis, summary
 from tuner.analysis.analysis import analysis_of
 from tuner.analysis.results import Results
 from tuner.diagnostics.code_changes import files_left_out, values_left_out
+from tuner.diagnostics.commands import Commands
 from tuner.diagnostics.ray_job import about_location
 from tuner.diagnostics.settings import about_unused_gpus, resume_warnings, settings_warnings
 from tuner.errors import InputError, StorageError, TunerError, warn
@@ -36,7 +36,6 @@ from tuner.runner.signals import Abandoned, Interrupts
 from tuner.runner.trial_runner import TrialRunner
 from tuner.settings.experiment import trainable_of
 from tuner.settings.fields import Settings, given_settings
-from tuner.settings.stored import NeedsScriptError, stored_settings
 from tuner.storage.files import ERROR_LOG
 from tuner.storage.locations import location_of, store_at
 from tuner.storage.manifest import Rerun
@@ -289,10 +288,4 @@ def _greeting(study: StudyCore) -> str:
 
 
 def _resume_hint(study: StudyCore) -> str:
-    has_failed, location = bool(study.state.count(Status.ERROR)), study.store.location
-    try:
-        stored_settings(study.manifest, study.store, {})
-    except NeedsScriptError:
-        errored = ", resume_errored=True" if has_failed else ""
-        return f"run the script again with name={os.path.basename(location)!r}, resume=True{errored} (or Tuner.restore)"
-    return f"tuner resume {shlex.quote(location)}{' --errored' if has_failed else ''}"
+    return str(Commands(study.manifest, study.store.location).resume(errored=bool(study.state.count(Status.ERROR))))

@@ -18,16 +18,16 @@ from tuner.launch import Outcome, conclude, launch
 from tuner.model.trial import Trial
 from tuner.rerun_plan import plan_rerun
 from tuner.settings.fields import Settings, given_settings
-from tuner.settings.stored import NeedsScriptError, relocated, stored_settings
+from tuner.settings.stored import (
+    NOT_IN_A_RERUN,
+    OF_THE_SEARCH,
+    OPTIONAL_CODE,
+    NeedsScriptError,
+    relocated,
+    stored_settings,
+)
 from tuner.storage.locations import store_at
 from tuner.storage.manifest import Rerun
-
-# These choose configs or stop trials early, which a rerun does not do.
-_OF_THE_SEARCH = (
-    "search_alg", "scheduler", "num_samples", "repeats", "points_to_evaluate", "warm_start", "constraint", "cost",
-)  # fmt: skip
-_NOT_INHERITED = (*_OF_THE_SEARCH, "stop", "time_budget_s", "fail_fast", "max_consecutive_failures", "verbose")
-_OPTIONAL_CODE = ("callbacks", "trial_name_creator")
 
 
 def rerun(
@@ -66,7 +66,7 @@ def launch_rerun(
 ) -> Outcome:
     top, seeds = (n if n is None else checked(name, whole(1), n) for name, n in (("top", top), ("seeds", seeds)))
     given = given_settings(keywords)
-    for name in _OF_THE_SEARCH:
+    for name in OF_THE_SEARCH:
         if given.get(name) is not None:
             raise InputError(
                 "is for a search, and a rerun trains given configs in full. Leave it out, and use top, seeds or stop.",
@@ -105,7 +105,7 @@ def _place_for(old: Results, given: Settings) -> dict[str, Any]:
 
 
 def _inherited(old: Results, given: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {name: value for name, value in old.manifest.settings.items() if name not in _NOT_INHERITED}
+    kept = {name: value for name, value in old.manifest.settings.items() if name not in NOT_IN_A_RERUN}
     if not any(each.get(name) for each in (kept, given) for name in ("trainable", "command")):
         raise InputError(f"is missing, and {old.location} names none, as it is a Study's. Give one.", ("trainable",))
 
@@ -114,11 +114,11 @@ def _inherited(old: Results, given: Mapping[str, Any]) -> dict[str, Any]:
         return stored_settings(manifest, store_at(old.location), known)
 
     try:
-        settings = restored(kept.keys() - set(_OPTIONAL_CODE), given)
+        settings = restored(kept.keys() - set(OPTIONAL_CODE), given)
     except NeedsScriptError as error:
         problem = str(error).partition(" Rerun the script")[0]
         raise NeedsScriptError(f"{problem} Give that to tuner.rerun(), as in tuner.rerun(path, train).") from None
-    for name in _OPTIONAL_CODE:
+    for name in OPTIONAL_CODE:
         if name in kept and name not in given:
             try:
                 settings[name] = restored([name], {})[name]

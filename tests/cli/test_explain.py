@@ -38,7 +38,7 @@ def test_each_stop_has_its_numbers(explain):
 
 
 def test_a_healthy_experiment_has_no_findings(explain):
-    assert explain(bowl).endswith("Findings: nothing looks wrong.\n")
+    assert "Findings: nothing looks wrong.\n" in explain(bowl)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -225,7 +226,7 @@ def test_an_interrupted_run_is_resumable(run_yaml, cli, number, code):
     process = subprocess.run(command, capture_output=True, text=True)
     assert process.returncode == code
     assert "To go on: tuner resume" in process.stderr and "Traceback" not in process.stderr
-    assert f"interrupted; go on with `tuner resume {FOLDER}`" in cli("status", FOLDER).stdout
+    assert f"interrupted\nTo go on: tuner resume {os.path.abspath(FOLDER)}\n" in cli("status", FOLDER).stdout
     assert cli("resume", FOLDER).exit_code == 0
     assert json.loads(cli("status", FOLDER, "--json").stdout)["counts"]["TERMINATED"] == 3
 

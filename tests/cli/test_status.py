@@ -61,7 +61,7 @@ def test_a_study_is_read_while_it_runs_and_after(cli):
         assert "State: running" in status and "[red]" in status and "\x1b" not in status
         data = json.loads(cli("best", "study", "--json").stdout, parse_constant=pytest.fail)
         assert data["metrics"]["other"] == {"$float": "nan"}
-    assert "go on with `tuner.Study(" in cli("status", "study").stdout
+    assert "To go on: study = tuner.Study(" in cli("status", "study").stdout
     with tuner.Study(path="study") as study:
         while trial := study.ask():
             study.tell(trial, 1)

@@ -240,7 +240,7 @@ def test_a_script_is_resumed_by_running_it_again(start, project, number, code):
     driver = start("script.py").wait_for("STALLED")
     os.kill(driver.pid, number)
     assert driver.exit_code() == code, driver.output  # Python ends by the signal itself, which a shell shows as 130
-    assert "To go on: run the script again with name='exp', resume=True" in driver.output
+    assert "To go on: tuner.run(" in driver.output and "name='exp', resume=True)" in driver.output
 
     refused = start("-m", "tuner", "resume", str(folder_of(project)))
     assert refused.exit_code() == 2

@@ -138,7 +138,7 @@ def test_a_command(run_inline, folder):
         ({"stop": {"training_iteration": 4}}, "would end it at once"),
         ({"config": {"epoch": 9}}, "Did you mean 'epochs'"),
         ({"config": {"epochs": tuner.randint(5, 9)}}, "no domain"),
-        ({"config": {"epochs": 9}, "top": 2}, "retention has removed them.*tuner rerun .* t00001"),
+        ({"config": {"epochs": 9}, "top": 2}, "retention has removed them.*tuner.rerun.*t00001"),
         ({"config": {"epochs": 9}, "trials": ["t00009"]}, "has no trial 't00009'"),
         ({"config": {"epochs": 9}, "scheduler": "asha"}, "extend runs no search"),
     ],
@@ -153,7 +153,7 @@ def test_what_cannot_work_is_refused_and_the_folder_stays(run_inline, folder, ar
 
 def test_a_trial_that_never_had_a_checkpoint_is_sent_to_rerun(run_inline, folder):
     run_inline(Endless, **SEARCH, scheduler=ASHA)
-    with pytest.raises(InputError, match="it never gave one.*tuner rerun"):
+    with pytest.raises(InputError, match="it never gave one.*tuner.rerun"):
         tuner.extend(folder, stop={"training_iteration": 9})
 
 

@@ -10,17 +10,18 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from tuner.analysis.curves import Curves
 from tuner.analysis.lineage import Stint, ancestries
 from tuner.analysis.parameters import Parameter, ParameterData, parameters_of
 from tuner.analysis.ranking import OWN_SCOPE, SCOPES, Best, RankedTrial, best_from, own_entry, rank_entry, ranked
 from tuner.analysis.rerun_design import design_of
 from tuner.common.keys import flatten
 from tuner.common.pareto import non_dominated
-from tuner.common.values import Objects, copy_config
+from tuner.common.values import Objects, copy_config, only_number
 from tuner.errors import InputError, TunerError, brief, closest, did_you_mean, warn
 from tuner.model.events import Event
 from tuner.model.history import Row, surviving_rows
-from tuner.model.objective import Objective
+from tuner.model.objective import WORST, Objective
 from tuner.model.state import ExperimentState
 from tuner.model.trial import ExperimentInfo, Trial, TrialState
 from tuner.storage.files import TrialFiles
@@ -106,6 +107,18 @@ class Results:
     @cached_property
     def rows(self) -> list[Row]:
         return surviving_rows(self.events(), self.empty_state())
+
+    @cached_property
+    def curves(self) -> Curves:
+        """A reader that follows a live run may set its own, which saves reading the journal again."""
+        return self.replay(Curves())
+
+    def score_curve(self, trial: TrialState) -> list[float]:
+        """The scores of the first objective, in order of iteration."""
+        objective = self.state.objective
+        curve = self.curves.by_trial[trial.number].get(objective.metrics[0])
+        values = (value for value in map(only_number, curve.values if curve else ()) if isinstance(value, int | float))
+        return [objective.value(value) if -1e308 < value < 1e308 else WORST for value in values]
 
     @cached_property
     def configs(self) -> list[dict[str, Any]]:

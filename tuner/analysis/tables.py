@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tuner.analysis.curves import Curves
 from tuner.analysis.ranking import best_from, counted_config
 from tuner.analysis.results import Results
 from tuner.common.keys import flatten
@@ -28,7 +27,7 @@ def trial_rows(results: Results, best_by: Objective | None = None) -> list[Flat]
     A metric that this result lacks has its last value before it.
     """
     trials, objective = results.state.trials, results.state.objective
-    curves = results.replay(Curves())
+    curves = results.curves
     entries = results.entries(best_by or objective, "all") if best_by or objective.scope == "all" else ()
     best = {entry.trial: best_from(entry) for entry in entries if entry}
     table = []

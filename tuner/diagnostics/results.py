@@ -12,6 +12,7 @@ from tuner.analysis.interventions import first_since_change
 from tuner.analysis.parameters import Parameter, ParameterData
 from tuner.analysis.results import Results
 from tuner.common.values import is_number
+from tuner.diagnostics.bounds import POPULATIONS, at_bounds, scheduler_of
 from tuner.diagnostics.early_results import judged_too_early
 from tuner.diagnostics.widening import how_to_widen
 from tuner.model.decision import Action
@@ -19,9 +20,8 @@ from tuner.model.events import TrialExploited, TrialReported
 from tuner.model.length import is_verdict
 from tuner.model.objective import WORST, show_value
 from tuner.model.trial import FINISHED, Status, TrialState
-from tuner.space.domains import Choice, Continuous, Grid, Searchable, Stepped
+from tuner.space.domains import Choice, Grid
 
-_POPULATIONS = ("pbt", "pb2")
 _LEVEL_FROM_TRIALS = 20
 _NEGLIGIBLE = 0.01  # of the way from the median trial to the best
 
@@ -36,9 +36,9 @@ def findings_of(results: Results) -> list[str]:
     if kind in ("asha", "hyperband", "median"):
         findings += judged_too_early(results)
     if results.ranking:
-        if len(state.objective) == 1 and kind not in _POPULATIONS:
+        if len(state.objective) == 1 and kind not in POPULATIONS:
             data = results.parameter_data()
-            findings += [*_at_bounds(results, data), *_outside_the_space(results, data)]
+            findings += [*_at_bounds(results), *_outside_the_space(results, data)]
             findings += _levelled_off(data, first_since_change(state))
     elif state.objective and state.count(Status.TERMINATED):
         findings.append(results.why_no_best(state.objective))
@@ -89,11 +89,6 @@ def _diverged(trials: Sequence[TrialState]) -> Iterator[str]:
         )
 
 
-def scheduler_of(results: Results) -> dict[str, Any]:
-    spec = results.manifest.settings.get("scheduler")
-    return spec if isinstance(spec, dict) else {}
-
-
 def _idle_scheduler(results: Results) -> Iterator[str]:
     spec, state = scheduler_of(results), results.state
     first = first_since_change(state)  # earlier trials may have had another scheduler
@@ -107,7 +102,7 @@ def _idle_scheduler(results: Results) -> Iterator[str]:
         is_verdict(trial.stop_reason, trial.stop_detail) or trial.extension for trial in state.trials
     ):
         return
-    if spec["type"] not in _POPULATIONS and any(trial.last and trial.last.pauses for trial in state.trials):
+    if spec["type"] not in POPULATIONS and any(trial.last and trial.last.pauses for trial in state.trials):
         return  # it has held trials back, though it has not ended them
     for event in results.events():
         decision = event.decision if isinstance(event, TrialReported | TrialExploited) else None
@@ -134,28 +129,15 @@ def _was_reported(name: Any, trials: Sequence[TrialState]) -> bool:
     return name is None or "/" in str(name) or any(name in trial.view.last_result for trial in trials)
 
 
-def _at_bounds(results: Results, data: ParameterData) -> Iterator[str]:
-    """A parameter that does not matter is often at a bound by chance, so the other good trials must lean that way."""
-    trials = [entry.trial.number for entry in data.ranking]
-    if len(trials) < 3 or data.ranking[0].scores == data.ranking[-1].scores:
-        return
-    for parameter in data.parameters:
-        on = [trial for trial in trials if trial in parameter.values]
-        if not parameter.is_numeric or len(on) < 3 or on[0] != trials[0]:
-            continue
-        best = parameter.values[on[0]]
-        # Where branches share a name, the best value is at a bound only if it is so in each that could hold it.
-        domains = [each for each in map(_ordered, parameter.domains) if each and best in each]
-        for is_upper in (False, True):
-            if domains and all(_leans(domain, [parameter.values[t] for t in on], is_upper) for domain in domains):
-                bound = domains[0].from_unit(float(is_upper))
-                if any(value > bound if is_upper else value < bound for value in map(parameter.values.__getitem__, on)):
-                    continue  # the range was once wider, and what lies beyond did worse
-                yield (
-                    f"The best {parameter.name}, {show_value(best)}, sits at the {'upper' if is_upper else 'lower'} "
-                    f"bound of its range, {show_value(bound)}. Better values may lie beyond: widen it if you can."
-                    + how_to_widen(results, parameter, is_upper)
-                )
+def _at_bounds(results: Results) -> Iterator[str]:
+    for each in at_bounds(results):
+        advice = how_to_widen(results, each)
+        lead = "To go on in a wider one" + (", once it has ended" if results.writer else "")
+        yield (
+            f"The best {each.parameter.name}, {show_value(each.best)}, sits at the {each.side} bound of its range, "
+            f"{show_value(each.bound)}. Better values may lie beyond: widen it if you can."
+            + ("" if not advice else f" {lead}: {advice}" if advice.command else f" {advice}")
+        )
 
 
 def _outside_the_space(results: Results, data: ParameterData) -> Iterator[str]:
@@ -167,23 +149,6 @@ def _outside_the_space(results: Results, data: ParameterData) -> Iterator[str]:
                 f"The best trial, {best}, is from before the search changed. Its {parameter.name}, "
                 f"{show_value(value)}, is outside today's {domains[0]!r}, so no new trial will have it."
             )
-
-
-def _ordered(domain: Any) -> Searchable | None:
-    if isinstance(domain, Choice | Grid) and all(map(is_number, domain.options)):
-        domain = Choice("ordinal", sorted(set(domain.options)))
-    elif not isinstance(domain, Continuous | Stepped):
-        return None
-    return domain if (domain.size or 3) > 2 else None
-
-
-def _leans(domain: Searchable, values: Sequence[float], is_upper: bool) -> bool:
-    """`values` are best first."""
-    gaps = [abs(domain.to_unit(value) - is_upper) for value in values if value in domain]
-    is_coarse = domain.size is not None and domain.size <= 30
-    is_near = not is_coarse and gaps[0] <= min(max(3 / len(gaps), 0.02), 0.1)
-    good = gaps[: min(max(len(gaps) // 5, 2), 10)]
-    return (is_near or values[0] == domain.from_unit(float(is_upper))) and statistics.fmean(good) <= gaps[0] + 0.2
 
 
 def _may_give(domain: Any, value: Any) -> bool:

@@ -2,41 +2,60 @@
 
 from __future__ import annotations
 
-import shlex
+import math
 from typing import Any
 
-from tuner.analysis.parameters import Parameter
 from tuner.analysis.results import Results
-from tuner.errors import InputError
+from tuner.diagnostics.bounds import AtBound
+from tuner.diagnostics.commands import Advice, Commands
+from tuner.errors import InputError, KeyPath
 from tuner.space.constructors import CONSTRUCTORS
 from tuner.space.domains import Choice, Continuous, Domain, Grid, Stepped
-from tuner.space.foreign import in_yaml
-from tuner.space.tree import children, restore, with_options
+from tuner.space.tree import children, rebuilt, restore, with_options
 
 
-def how_to_widen(results: Results, parameter: Parameter, is_upper: bool) -> str:
-    """A sentence with the command, or nothing if there is no wider range."""
-    manifest, unnamed = results.manifest, list[str]()
-    node, path = restore(manifest.space, unnamed), list[Any]()
+def how_to_widen(results: Results, bound: AtBound) -> Advice | None:
+    """None if there is no wider range."""
+    parameter = bound.parameter
+    node, path = restore(results.manifest.space, []), list[Any]()
     if parameter.path[0] not in node:  # an Optuna objective asked for it
-        return " Widen it in the objective, and resume with a larger num_samples."
+        return Advice("", "Widen it in the objective, and resume with a larger num_samples.")
     while not isinstance(node, Domain):  # a range inside a choice is set along with the whole choice
         path.append(key := parameter.path[len(path)])
         node = dict(children(node))[key]
-    wider = _wider(parameter.domains[0], is_upper)
+    domain = parameter.domains[0]
+    wider = _wider(domain, bound.is_upper)
     if wider is None:
-        return ""
-    settings = manifest.settings
-    needs_script = unnamed or any(mark in str(settings) for mark in ("__main__:", "$object"))
-    if needs_script or not (settings.get("trainable") or settings.get("command")):
-        return f" Make it tuner.{wider!r} in your script, and resume with allow_changes=True and a larger num_samples."
-    if path != list(parameter.path) or repr(node) != repr(parameter.domains[0]):
-        return f" Make it {in_yaml(wider)} in your file, and run that with --resume --allow-changes."
-    words = ["tuner", "resume", results.location, "--set", f"config.{'.'.join(map(str, path))}={in_yaml(wider)}"]
-    samples = settings.get("num_samples")
+        return None
+    by_hand = Advice("", f"Make it tuner.{wider!r}, and resume with allow_changes=True and a larger num_samples.")
+    whole = _replaced(node, parameter.path[len(path) :], domain, wider)
+    if repr(whole) == repr(node):
+        return by_hand
+    commands = Commands(results.manifest, results.location)
+    return commands.resume_with(tuple(path), whole, _more_budget(results, wider)) or by_hand
+
+
+def _replaced(node: Any, path: KeyPath, old: Domain, new: Domain) -> Any:
+    if not path and repr(node) == repr(old):
+        return new
+    if isinstance(node, Choice | Grid):
+        return with_options(node, [_replaced(option, path, old, new) for option in node.options])
+    if not path or not children(node):
+        return node
+    return rebuilt(
+        node, [_replaced(each, path[1:], old, new) if key == path[0] else each for key, each in children(node)]
+    )
+
+
+def _more_budget(results: Results, wider: Domain) -> dict[str, float]:
+    """Half as much again. Both limits are totals, so a resume under the old ones would run nothing."""
+    settings, more = results.manifest.settings, dict[str, float]()
+    samples, seconds = settings.get("num_samples"), settings.get("time_budget_s")
     if not isinstance(wider, Grid) and isinstance(samples, int) and samples > 0:
-        words += ["--num-samples", str(samples + max(samples // 2, min(samples, 5)))]
-    return f" To go on in a wider one: {shlex.join(words)}"
+        more["num_samples"] = samples + max(samples // 2, min(samples, 5))
+    if isinstance(seconds, int | float) and (needed := math.ceil(1.5 * results.state.elapsed_s())) > seconds:
+        more["time_budget_s"] = needed
+    return more
 
 
 def _wider(domain: Any, is_upper: bool) -> Domain | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from tuner.common.values import Objects, label_of
@@ -36,9 +37,21 @@ _NOT_AMONG_SETTINGS |= {
     "repeats",
 }
 _CODE = ("trainable", "stop", "constraint", "trial_name_creator")
+_NAMING_CODE = (*_CODE, "search_alg", "scheduler", "callbacks")
 # Stored experiments may name a logger by a module that has since moved.
 _MOVED = {f"tuner.integrations.{name}": "tuner.integrations" for name in ("mlflow", "tensorboard")}
 FROM_SCRIPT = "__main__:"  # marks code that only the script that made it can supply
+# These choose configs or stop trials early, which a rerun does not do.
+OF_THE_SEARCH = (
+    "search_alg", "scheduler", "num_samples", "repeats", "points_to_evaluate", "warm_start", "constraint", "cost",
+)  # fmt: skip
+NOT_IN_A_RERUN = (*OF_THE_SEARCH, "stop", "time_budget_s", "fail_fast", "max_consecutive_failures", "verbose")
+OPTIONAL_CODE = ("callbacks", "trial_name_creator")
+# With what stands in for each.
+NOT_IN_AN_EXTENSION = {
+    "search_alg": "random", "scheduler": "fifo", "num_samples": 1, "stop": None, "time_budget_s": None,
+    "points_to_evaluate": None, "warm_start": None, "constraint": None, "trial_name_creator": None, "cost": None,
+}  # fmt: skip
 
 
 class NeedsScriptError(InputError):
@@ -116,7 +129,7 @@ def stored_settings(manifest: Manifest, store: Store, given: Mapping[str, Any]) 
                 f"{store.files.path_of(MANIFEST_FILE)}: the setting {name} is damaged ({error}). "
                 "Restore the file from a backup, or give the setting again."
             ) from None
-        if name in (*_CODE, "search_alg", "scheduler", "callbacks"):
+        if name in _NAMING_CODE:
             value = _locate_code(value, manifest, folder, labels)
         elif name == "command" and value:
             value = [relocated(word, manifest, folder) if os.path.isabs(word) else word for word in value]
@@ -128,7 +141,7 @@ def stored_settings(manifest: Manifest, store: Store, given: Mapping[str, Any]) 
         if "callbacks" in missing:
             named = [each for each in stored["callbacks"] if not re.search(rf"{FROM_SCRIPT}|\$object", str(each))]
             settings["callbacks"] = _locate_code(restore(named, []), manifest, folder, [])
-        for name in missing.keys() & {"callbacks", "trial_name_creator"}:
+        for name in missing.keys() & OPTIONAL_CODE:
             warn(f"This run goes on without {missing.pop(name)}. Give {name} again to keep it.")
     if missing:
         listing = ", ".join(f"{name} ({label})" for name, label in missing.items())
@@ -137,6 +150,20 @@ def stored_settings(manifest: Manifest, store: Store, given: Mapping[str, Any]) 
             "Rerun the script that started it, with those settings and resume=True; Tuner.restore takes them too."
         )
     return settings
+
+
+def unnamed_settings(manifest: Manifest) -> list[str]:
+    """Those that `stored_settings` must be given. Finding them imports nothing."""
+    names = []
+    for name, data in {**manifest.settings, "config": manifest.space}.items():
+        labels: list[str] = []
+        with suppress(KeyError, TypeError, ValueError):  # a resume says what is damaged
+            value = restore(data, labels)
+            if name in _NAMING_CODE:
+                _locate_code(value, manifest, manifest.folder, labels)
+        if labels and name in FIELDS:
+            names.append(name)
+    return names
 
 
 def _locate_code(value: Any, manifest: Manifest, folder: str, missing: list[str]) -> Any:

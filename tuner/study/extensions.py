@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from tuner.analysis.results import Results
 from tuner.common.keys import flatten
 from tuner.common.validators import checked, mapping, whole
 from tuner.common.values import is_number, placeholder_in, same
+from tuner.diagnostics.commands import Commands
 from tuner.errors import InputError, KeyPath, TunerError, closest
 from tuner.model.events import Extension, StopReason
 from tuner.model.length import is_verdict
@@ -84,11 +84,11 @@ def _starting_point(study: StudyCore, trial: TrialState) -> RestartPoint:
             getattr(event, "checkpoint", None) and getattr(event, "trial", None) == trial.number
             for event in study.store.read_journal().events(study.state.info.objects)
         )
-        folder = shlex.quote(study.store.location)
+        advice = Commands(study.manifest, study.store.location).retrain(trial.trial_id)
         why = "its checkpoints are missing from the folder" if trial.checkpoints else "retention has removed them"
         raise InputError(
             f"Trial {trial} has no checkpoint to go on from: {why if had_one else 'it never gave one'}. Nothing was "
-            f"run. To train its config from the start, use `tuner rerun {folder} {trial.trial_id}`."
+            f"run. To train its config from the start: {advice}"
         )
     before = points[-2] if len(points) > 1 else None
     if before and before.last and before.last.call_site is not None and before.iteration > _extended_at(trial):

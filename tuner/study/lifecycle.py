@@ -23,7 +23,7 @@ from tuner.settings.experiment import Experiment
 from tuner.settings.fields import Settings
 from tuner.settings.places import next_change
 from tuner.settings.resume_diff import changed_settings, check_resume
-from tuner.settings.stored import manifest_of, stored_settings
+from tuner.settings.stored import NOT_IN_AN_EXTENSION, manifest_of, stored_settings
 from tuner.space.tree import restore
 from tuner.storage.manifest import Change, Rerun
 from tuner.storage.store import Store
@@ -33,11 +33,6 @@ from tuner.study.requests import stop_trials
 from tuner.study.stop_rules import StopCause
 from tuner.study.warm_start import read_sources
 from tuner.text import printable
-
-_WITHOUT_SEARCH = {
-    "search_alg": "random", "scheduler": "fifo", "num_samples": 1, "stop": None, "time_budget_s": None,
-    "points_to_evaluate": None, "warm_start": None, "constraint": None, "trial_name_creator": None, "cost": None,
-}  # fmt: skip
 
 
 def open_study(
@@ -59,7 +54,7 @@ def open_study(
 def open_for_extension(store: Store, given: Mapping[str, Any], request: ExtensionRequest, clock: Clock) -> StudyCore:
     """It needs none of the search's code, and its settings are not stored."""
     manifest, journal = store.reopen()
-    without_search = {**_WITHOUT_SEARCH, "config": restore(manifest.space, []), **given}
+    without_search = {**NOT_IN_AN_EXTENSION, "config": restore(manifest.space, []), **given}
     experiment = Experiment(Settings(**stored_settings(manifest, store, without_search)))
     manifest.name_objects(experiment.objects)
     experiment.objects.supply(request.objects)

@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tuner.common.values import Objects, from_json, label_of, to_json
+from tuner.diagnostics.commands import Commands
 from tuner.errors import InputError, did_you_mean
 from tuner.model.events import Requested, StopReason, TrialReported, TrialStarted
 from tuner.model.trial import FINISHED, TrialState
@@ -32,7 +33,8 @@ def send(store: Store, **request: Any) -> None:
     """Returns once the request is in the journal. If this raises, it never will be, or the error says otherwise."""
     manifest = store.read_manifest()
     if store.writer() is None:
-        raise InputError(f"No driver is running {store.location}, so nothing was changed. Use `tuner resume`.")
+        advice = Commands(manifest, store.location).resume()
+        raise InputError(f"No driver is running {store.location}, so nothing was changed. To go on: {advice}")
     if not any(map(manifest.settings.get, ("trainable", "command"))):
         raise InputError(f"{store.location} is a Study's, which its own loop steers. Use Study.add or Study.tell.")
     name = store.inbox.send(to_json(request))

@@ -12,6 +12,7 @@ from tuner.analysis.ranking import OWN_SCOPE, best_from
 from tuner.analysis.results import Results
 from tuner.analysis.tables import columns_of
 from tuner.cli.output import print_json, say
+from tuner.diagnostics.commands import Commands
 from tuner.errors import InputError
 
 
@@ -51,7 +52,8 @@ def leader_lines(results: Results, leaders: Sequence[Leader], metric: str) -> It
         table.append([*own, *(text.short(row.get(name, "")) for name in configs)])
     yield from aligned(table)
     if len(leaders) > 1 and any(each.n < 2 for each in leaders):
-        yield f"One trial says nothing about noise. To find out: tuner rerun DIR --top {len(leaders)} --seeds 5"
+        advice = Commands(results.manifest, results.location).rerun(len(leaders))
+        yield f"One trial says nothing about noise. To find out: {advice}"
 
 
 def _name_of(results: Results, leader: Leader) -> str:

@@ -10,8 +10,10 @@ from tuner.analysis.results import Results
 from tuner.analysis.stories import Stories
 from tuner.cli.output import say
 from tuner.common.values import same
+from tuner.diagnostics.bounds import scheduler_of
 from tuner.diagnostics.early_results import what_was_learned
-from tuner.diagnostics.results import findings_of, scheduler_of
+from tuner.diagnostics.next_steps import next_steps
+from tuner.diagnostics.results import findings_of
 from tuner.model.trial import TrialState
 
 
@@ -31,6 +33,10 @@ def explain(directory: str, wanted: str | None) -> None:
         say(*what_was_learned(results), "")
     findings = findings_of(results)
     say("Findings:" if findings else "Findings: nothing looks wrong.", *(f"- {finding}" for finding in findings))
+    if steps := next_steps(results):
+        say("", "Next steps:")
+        for step in steps:
+            say(f"- {step.why}", *([f"    {step.command}"] if step.command else []))
 
 
 def _trial_story(results: Results, trial: TrialState) -> Iterator[str]:

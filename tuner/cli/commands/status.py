@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import shlex
 from collections import Counter
 
 from tuner.analysis import interventions, summary
@@ -13,6 +12,7 @@ from tuner.analysis.results import Results
 from tuner.analysis.verdict import verdict_of
 from tuner.cli.commands.best import fields_of, leader_lines
 from tuner.cli.output import print_json, say
+from tuner.diagnostics.commands import Commands
 from tuner.model.trial import Status
 
 _LEADERS = 10
@@ -45,11 +45,9 @@ def show_status(directory: str, as_json: bool) -> None:
         )
         return
     total = results.manifest.max_trials
-    is_study = not any(map(results.manifest.settings.get, ("trainable", "command")))
-    way_on = "tuner.Study(path=...)" if is_study else f"tuner resume {shlex.quote(directory)}"
-    notes = {"running": f" ({results.writer})", "interrupted": f"; go on with `{way_on}`"}
-    how = phase + notes.get(phase, "")
-    say(f"Experiment: {results.location}", f"State: {how}")
+    say(f"Experiment: {results.location}", f"State: {phase}{f' ({results.writer})' if results.writer else ''}")
+    if phase == "interrupted":
+        say(f"To go on: {Commands(results.manifest, results.location).resume()}")
     if git:
         say(f"Git commit: {str(git.get('commit'))[:12]}{', with uncommitted changes' if git.get('dirty') else ''}")
     say(f"Trials{f' (of {max(total, len(results.state.trials))})' if total else ''}: {summary.tally(results)}")

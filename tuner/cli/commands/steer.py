@@ -9,14 +9,19 @@ from typing import Any
 from tuner import text
 from tuner.cli import yaml_reader
 from tuner.cli.output import say
+from tuner.diagnostics.commands import Commands
 from tuner.errors import InputError
 from tuner.storage.locations import store_at
 from tuner.study.requests import send
 
 
 def stop(directory: str, trials: Sequence[str]) -> None:
-    send(store_at(directory), stop=list(trials))
-    say(f"Stopped {', '.join(trials)}." if trials else "The experiment is stopping. `tuner resume` goes on with it.")
+    store = store_at(directory)
+    send(store, stop=list(trials))
+    if trials:
+        say(f"Stopped {', '.join(trials)}.")
+    else:
+        say(f"The experiment is stopping. To go on: {Commands(store.read_manifest(), store.location).resume()}")
 
 
 def add(directory: str, assignments: Sequence[str]) -> None:
