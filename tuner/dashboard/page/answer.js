@@ -19,19 +19,31 @@ export function answer(experiment) {
   const isCurrent = insights?.phase === overview.phase;
   const steps = isCurrent ? insights.steps : [];
   const winner = trials[overview.leaders[0]?.number];
-  const asOf = insights && insights.trials < trials.length ? [element("span.note", `As of ${counted(insights.trials, "trial")}.`)] : [];
-  const findings = [...(insights?.findings ?? []), ...overview.warnings.map((warning) => `Warning: ${warning}`)].map(linked);
+  const asOf =
+    insights && insights.trials < trials.length
+      ? [element("span.note", `As of ${counted(insights.trials, "trial")}.`)]
+      : [];
+  const findings = [...(insights?.findings ?? []), ...overview.warnings.map((warning) => `Warning: ${warning}`)].map(
+    linked,
+  );
   return [
     element(
       "section.card",
       { id: "answer", "aria-label": "The answer" },
       insights?.verdict.length > 0 && element("pre.verdict", insights.verdict.join("\n")),
-      winner ? winnerLines(experiment, winner) : experiment.hasFront ? frontLines(experiment) : element("h2", "There is no best trial."),
+      winner
+        ? winnerLines(experiment, winner)
+        : experiment.hasFront
+          ? frontLines(experiment)
+          : element("h2", "There is no best trial."),
       element("p", costOf(experiment, winner)),
       winner && [checkpointLines(overview.best, winner)],
     ),
     winner && element("section.card", { id: "best-config" }, configBlock(element("h2", "Best config"), overview.best)),
-    listOf("What to do next", steps.map(({ why, command }) => [linked(why), command && copyable(command)])),
+    listOf(
+      "What to do next",
+      steps.map(({ why, command }) => [linked(why), command && copyable(command)]),
+    ),
     listOf("Findings", insights ? (findings.length ? [...findings, ...asOf] : []) : ["They are being worked out…"]),
     listOf("What happened", (insights?.history ?? []).map(linked)),
   ];
@@ -42,9 +54,11 @@ function winnerLines({ overview, trials }, winner) {
   const [[metric, mode]] = overview.goals;
   const show = formatterFor([first.mean, rest[0]?.mean], 6);
   const withError = ({ mean, sem }) => show(mean) + (sem === null ? "" : ` ± ${rounded(sem, 2)}`);
-  const whose = overview.repeats > 1 ? `The mean of ${first.n} of ${overview.repeats} repeats of the config of ` : "Trial ";
+  const whose =
+    overview.repeats > 1 ? `The mean of ${first.n} of ${overview.repeats} repeats of the config of ` : "Trial ";
   const when = overview.scope === "all" ? `, the best of its ${winner.iterations}` : "";
-  const caveat = CAVEATS[winner.outcome] ?? (winner.extended ? "It was extended, so it may have trained longer than the rest." : "");
+  const caveat =
+    CAVEATS[winner.outcome] ?? (winner.extended ? "It was extended, so it may have trained longer than the rest." : "");
   const named = (leader) => [trialLink(trials[leader.number]), ` (${withError(leader)})`];
   return [
     element("h2", `${mode === "min" ? "Lowest" : "Highest"} ${metric}`),
@@ -56,7 +70,8 @@ function winnerLines({ overview, trials }, winner) {
 
 function ties(first, rest, named) {
   const judged = rest.filter((leader) => leader.n > 1 && first.n > 1);
-  if (!judged.length) return ["Next is ", named(rest[0]), ". One trial of each says nothing about noise, so they may be tied."];
+  if (!judged.length)
+    return ["Next is ", named(rest[0]), ". One trial of each says nothing about noise, so they may be tied."];
   const tied = judged.filter((leader) => leader.tied);
   const unknown = rest.length - judged.length;
   const open = unknown ? ` ${counted(unknown, "other config")} with one trial cannot be judged.` : "";
@@ -64,7 +79,13 @@ function ties(first, rest, named) {
   const more = tied.length > 3 ? `, and ${tied.length - 3} more of the next ${rest.length}` : "";
   const all = [first, ...tied].map((leader) => `t${leader.number}`).join(" ");
   const listed = tied.slice(0, 3).map((leader, index) => [index ? ", " : "", named(leader)]);
-  return [element("strong", "Tied"), " within noise with ", listed, `${more}.${open} `, button("Select these", { "data-select": all })];
+  return [
+    element("strong", "Tied"),
+    " within noise with ",
+    listed,
+    `${more}.${open} `,
+    button("Select these", { "data-select": all }),
+  ];
 }
 
 function frontLines({ configs }) {
@@ -72,13 +93,19 @@ function frontLines({ configs }) {
   return [
     element("h2", "Pareto front"),
     element("p.value", counted(count, "trial")),
-    element("p", "No other trial beats one of these in every objective. ", button("Select these", { "data-select": "front=yes" })),
+    element(
+      "p",
+      "No other trial beats one of these in every objective. ",
+      button("Select these", { "data-select": "front=yes" }),
+    ),
   ];
 }
 
 function costOf({ overview, trials }, winner) {
   const groups = Map.groupBy(trials, (trial) => trial.outcome);
-  const parts = OUTCOMES.filter((outcome) => groups.has(outcome)).map((each) => `${groups.get(each).length.toLocaleString("en")} ${each}`);
+  const parts = OUTCOMES.filter((outcome) => groups.has(outcome)).map(
+    (each) => `${groups.get(each).length.toLocaleString("en")} ${each}`,
+  );
   const planned = overview.max_trials > trials.length ? ` of ${overview.max_trials.toLocaleString("en")}` : "";
   const found = winner ? ` The best came after ${duration(winner.moment[2])} of it.` : "";
   const spent = `${duration(overview.compute_s)} of compute, in ${duration(overview.elapsed_s)}.`;
@@ -88,11 +115,14 @@ function costOf({ overview, trials }, winner) {
 export function importance({ insights, trials }, metric) {
   const [name, found] = insights?.importance.find(([name]) => name === metric?.name) ?? insights?.importance[0] ?? [];
   if (!found) return null;
-  const rows = Object.entries(found.shares).sort(([, a], [, b]) => b - a).slice(0, 12).map(([parameter, share]) => [
-    element("span", { title: parameter }, parameter),
-    element("div.share", element("div", { style: `width: ${100 * share}%` })),
-    element("span", `${Math.round(100 * share)}%`),
-  ]);
+  const rows = Object.entries(found.shares)
+    .sort(([, a], [, b]) => b - a)
+    .slice(0, 12)
+    .map(([parameter, share]) => [
+      element("span", { title: parameter }, parameter),
+      element("div.share", element("div", { style: `width: ${100 * share}%` })),
+      element("span", `${Math.round(100 * share)}%`),
+    ]);
   const asOf = insights.trials < trials.length ? ` As of ${counted(insights.trials, "trial")}.` : "";
   return [
     element("h3", `Importance for ${name}`),

@@ -32,7 +32,13 @@ export function columnAxis(column, trials, last) {
   const [low, high] = extent(values);
   const isLog = low > 0 && (column.isLog ?? (key.startsWith("config/") && high >= 50 * low));
   const at = (trial) => (typeof (column.cell(trial) ?? "") === "string" ? undefined : numberIn(column.cell(trial)));
-  return { key, title, scale: isLog ? logarithmic(values) : linear(values), isWhole: values.every(Number.isInteger), at };
+  return {
+    key,
+    title,
+    scale: isLog ? logarithmic(values) : linear(values),
+    isWhole: values.every(Number.isInteger),
+    at,
+  };
 }
 
 export function countAxis(title, values) {

@@ -19,7 +19,10 @@ export class Menu {
 
   /** `options` are pairs of a value and its text. */
   show(options, chosen) {
-    fill(this.select, options.map(([value, text]) => element("option", { value }, text)));
+    fill(
+      this.select,
+      options.map(([value, text]) => element("option", { value }, text)),
+    );
     this.select.value = options.some(([value]) => value === chosen) ? chosen : options[0]?.[0];
   }
 }
@@ -31,8 +34,15 @@ export class Controls {
     this.input.oninput = () => view.set({ q: this.input.value, page: "" });
     this.count = element("span", { id: "count", role: "status" });
     this.problem = element("p.problem", { role: "status" });
-    this.menus = { metric: new Menu("Metric", "metric"), x: new Menu("Against", "x"), scale: new Menu("Scale", "scale") };
-    const menus = element("div.menus", Object.values(this.menus).map((menu) => menu.element));
+    this.menus = {
+      metric: new Menu("Metric", "metric"),
+      x: new Menu("Against", "x"),
+      scale: new Menu("Scale", "scale"),
+    };
+    const menus = element(
+      "div.menus",
+      Object.values(this.menus).map((menu) => menu.element),
+    );
     this.search = element("div.search", { role: "search" }, this.input, this.count, this.problem);
     this.options = element("div.options");
     this.rest = element("div.controls", this.options, menus);
@@ -41,23 +51,60 @@ export class Controls {
   show({ experiment, query, selected, metric }) {
     if (this.input.value !== query.text) this.input.value = query.text;
     const all = counted(experiment.trials.length, "trial");
-    fill(this.count, query.text ? [`${selected.length.toLocaleString("en")} of ${all} `, button("Clear", { "data-select": "" })] : all);
+    fill(
+      this.count,
+      query.text ? [`${selected.length.toLocaleString("en")} of ${all} `, button("Clear", { "data-select": "" })] : all,
+    );
     fill(this.problem, query.problem);
     const toggle = (column, option, ...label) =>
-      button(label, { "data-select": query.toggled(column, option), "aria-pressed": String(query.optionsOf(column).includes(option)) });
-    const group = (name, buttons) => element("div.group", { role: "group", "aria-label": name }, element("span.note", shortened(name, 30)), buttons);
+      button(label, {
+        "data-select": query.toggled(column, option),
+        "aria-pressed": String(query.optionsOf(column).includes(option)),
+      });
+    const group = (name, buttons) =>
+      element("div.group", { role: "group", "aria-label": name }, element("span.note", shortened(name, 30)), buttons);
     const present = new Set(experiment.trials.map((trial) => trial.outcome));
-    const statuses = OUTCOMES.filter((outcome) => present.has(outcome) || query.optionsOf(experiment.status).includes(outcome));
-    const hasFewOptions = ({ options, isNumeric }) => options?.length <= (isNumeric ? Math.min(MAX_OPTIONS, experiment.trials.length / 3) : MAX_OPTIONS);
+    const statuses = OUTCOMES.filter(
+      (outcome) => present.has(outcome) || query.optionsOf(experiment.status).includes(outcome),
+    );
+    const hasFewOptions = ({ options, isNumeric }) =>
+      options?.length <= (isNumeric ? Math.min(MAX_OPTIONS, experiment.trials.length / 3) : MAX_OPTIONS);
     fill(
       this.options,
-      group("status", statuses.map((outcome) => toggle(experiment.status, outcome, symbolOf(outcome), outcome))),
-      experiment.parameters.filter(hasFewOptions).slice(0, MAX_GROUPS).map((column) =>
-        group(column.label, column.options.map((option) => toggle(column, option, shortened(option, 24)))),
+      group(
+        "status",
+        statuses.map((outcome) => toggle(experiment.status, outcome, symbolOf(outcome), outcome)),
       ),
+      experiment.parameters
+        .filter(hasFewOptions)
+        .slice(0, MAX_GROUPS)
+        .map((column) =>
+          group(
+            column.label,
+            column.options.map((option) => toggle(column, option, shortened(option, 24))),
+          ),
+        ),
     );
-    this.menus.metric.show(experiment.metrics.map(({ name }) => [name, name]), metric?.name);
-    this.menus.x.show([["", "iterations"], ["time", "time"], ["compute", "compute"]], view.get("x"));
-    this.menus.scale.show([["", "automatic"], ["linear", "linear"], ["log", "log"], ["near", "near the best"]], view.get("scale"));
+    this.menus.metric.show(
+      experiment.metrics.map(({ name }) => [name, name]),
+      metric?.name,
+    );
+    this.menus.x.show(
+      [
+        ["", "iterations"],
+        ["time", "time"],
+        ["compute", "compute"],
+      ],
+      view.get("x"),
+    );
+    this.menus.scale.show(
+      [
+        ["", "automatic"],
+        ["linear", "linear"],
+        ["log", "log"],
+        ["near", "near the best"],
+      ],
+      view.get("scale"),
+    );
   }
 }

@@ -45,7 +45,8 @@ function patch(old, fresh) {
     else if (!isSelected(old)) old.data = fresh.data;
     return;
   }
-  for (const name of old.getAttributeNames()) if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const name of old.getAttributeNames())
+    if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (name !== "open") old.setAttribute(name, value);
   patchChildren(old, fresh);
 }

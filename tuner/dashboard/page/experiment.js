@@ -3,7 +3,14 @@
 import { byText, exactText, numberIn } from "tuner/format.js";
 
 export const OUTCOMES = [
-  "completed", "stopped early", "cut short", "diverged", "failed", "running", "paused", "waiting",
+  "completed",
+  "stopped early",
+  "cut short",
+  "diverged",
+  "failed",
+  "running",
+  "paused",
+  "waiting",
 ];
 const MAX_OPTIONS = 12; // a column of numbers and text with more values than this is drawn as numbers
 const GOOD_SHARE = 0.1;
@@ -55,7 +62,10 @@ export class Experiment {
     const metricNames = [...new Set([...goals.map(([name]) => name), ...namesIn("metrics")])];
     const metrics = metricNames.map((name) => ({ key: `result/${name}`, name, cell: (t) => t.metrics.get(name) }));
     const parameters = namesIn("config").map((name) => ({
-      key: `config/${name}`, name, isLog: logScales.get(name), cell: (trial) => trial.config.get(name),
+      key: `config/${name}`,
+      name,
+      isLog: logScales.get(name),
+      cell: (trial) => trial.config.get(name),
     }));
     for (const column of [...metrics, ...parameters]) describe(column, this.trials);
     this.parameters = parameters.filter((column) => column.varies);
@@ -151,6 +161,8 @@ function describe(column, trials) {
   column.hasNumbers = numbers > 0;
   column.isNumeric = numbers === distinct.length || (numbers > 0 && distinct.length > MAX_OPTIONS);
   if (!column.isNumeric || distinct.length <= MAX_OPTIONS) {
-    column.options = distinct.sort((a, b) => numberIn(a) - numberIn(b) || byText(exactText(a), exactText(b))).map(exactText);
+    column.options = distinct
+      .sort((a, b) => numberIn(a) - numberIn(b) || byText(exactText(a), exactText(b)))
+      .map(exactText);
   }
 }

@@ -24,13 +24,19 @@ function linkingTo(nameOf) {
 export function showList(main) {
   const [top, action] = [element("header"), element("span")];
   const table = new Table({ noun: "experiments", contentOf: linkingTo((row) => row.cells.experiment) });
-  main.replaceChildren(top, element("section.card", element("div.bar", element("h2", "Experiments"), action), table.element));
+  main.replaceChildren(
+    top,
+    element("section.card", element("div.bar", element("h2", "Experiments"), action), table.element),
+  );
   const summaries = new Map();
   let names = [];
   const show = () => {
     const problems = [...summaries.values()].some((summary) => summary.problem) ? ["problem"] : [];
     const columns = columnsOf(["experiment", "state", "goal", "best", "trials", "elapsed_s", ...problems]);
-    table.show(names.map((name) => rowOf({ experiment: name, ...summaries.get(name) })), columns);
+    table.show(
+      names.map((name) => rowOf({ experiment: name, ...summaries.get(name) })),
+      columns,
+    );
     const picked = names.filter((name) => view.list("picked").includes(encodeURIComponent(name)));
     const href = `?${new URLSearchParams(picked.map((name) => ["compare", name]))}`;
     const link = element("a.button", { href }, `Compare ${picked.length} experiments`);
@@ -55,9 +61,18 @@ export function showComparison(main, content) {
   const [top, notes, plots] = [element("header"), element("div"), element("div.gallery.wide")];
   const picked = [...new Set(new URLSearchParams(location.search).getAll("compare"))];
   let rows = [];
-  const table = new Table({ noun: "experiments", contentOf: linkingTo((row) => !content && picked[rows.indexOf(row)]), canPick: false });
+  const table = new Table({
+    noun: "experiments",
+    contentOf: linkingTo((row) => !content && picked[rows.indexOf(row)]),
+    canPick: false,
+  });
   const gallery = new Gallery(plots, { height: 400, heading: "h2" });
-  main.replaceChildren(top, notes, plots, element("section.card", element("h2", "Experiments, and what differs"), table.element));
+  main.replaceChildren(
+    top,
+    notes,
+    plots,
+    element("section.card", element("h2", "Experiments, and what differs"), table.element),
+  );
   const show = (comparison) => {
     const subtitle = "Compute is the time that trials ran, including those that failed or were restarted.";
     fill(top, header(`Comparison of ${counted(comparison.rows.length, "experiment")}`, null, subtitle));
@@ -83,12 +98,20 @@ function bestAgainstCompute({ metric, mode, records }, rows, last) {
   for (const [index, own] of records.entries()) {
     const look = seriesLook(index);
     const ends = [...own.slice(1).map(([spent]) => spent), rows[index].compute_s];
-    lines.push({ look, x: own.flatMap(([spent], at) => [spent, ends[at]]), y: own.flatMap(([, value]) => [value, value]) });
-    for (const [x, y, trial] of own) dots.push({ look, x, y, describe: () => `${rows[index].experiment}\n${trial}: ${rounded(y, 7)}` });
+    lines.push({
+      look,
+      x: own.flatMap(([spent], at) => [spent, ends[at]]),
+      y: own.flatMap(([, value]) => [value, value]),
+    });
+    for (const [x, y, trial] of own)
+      dots.push({ look, x, y, describe: () => `${rows[index].experiment}\n${trial}: ${rounded(y, 7)}` });
   }
   const values = dots.map((dot) => dot.y).sort((a, b) => (mode === "min" ? a - b : b - a));
   return {
-    x: timeAxis("compute of all trials", lines.flatMap((line) => line.x)),
+    x: timeAxis(
+      "compute of all trials",
+      lines.flatMap((line) => line.x),
+    ),
     y: metricAxis({ key: metric, label: metric, mode }, values, values, last?.y),
     lines,
     dots,

@@ -16,17 +16,34 @@ import { view } from "tuner/view.js";
 const MAX_SLICES = 24;
 const MAX_COLUMNS = 80;
 const OF_THE_SCENE = ["q", "metric", "x", "scale", "across", "up"];
-const LEGEND = "★ is the best, larger marks and thicker lines are the best tenth, and the other shapes are the statuses above. Click any to open its trial.";
+const LEGEND =
+  "★ is the best, larger marks and thicker lines are the best tenth, and the other shapes are the statuses above. Click any to open its trial.";
 
 export class Explorer {
   constructor(main, source, report) {
-    Object.assign(this, { source, report, experiment: new Experiment(), controls: new Controls(), parallel: new Parallel() });
+    Object.assign(this, {
+      source,
+      report,
+      experiment: new Experiment(),
+      controls: new Controls(),
+      parallel: new Parallel(),
+    });
     this.trialView = new TrialView(this.experiment, source);
     this.table = new Table({ noun: "trials", contentOf: cellContent });
     this.pair = { across: new Menu("Across", "across"), up: new Menu("Up", "up") };
     const gallery = (classes, options) => new Gallery(element(`div.gallery${classes}`), options);
-    this.galleries = { first: gallery(""), slices: gallery(".small", { height: 220, maxDots: 300 }), last: gallery("") };
-    this.parts = { header: element("header"), answer: element("div.answers"), importance: element("figure.plot"), picked: element("span"), slices: element("h2") };
+    this.galleries = {
+      first: gallery(""),
+      slices: gallery(".small", { height: 220, maxDots: 300 }),
+      last: gallery(""),
+    };
+    this.parts = {
+      header: element("header"),
+      answer: element("div.answers"),
+      importance: element("figure.plot"),
+      picked: element("span"),
+      slices: element("h2"),
+    };
     const { first, slices, last } = this.galleries;
     main.replaceChildren(
       this.parts.header,
@@ -36,12 +53,20 @@ export class Explorer {
       element("p.note", LEGEND),
       first.container,
       this.parallel.card,
-      element("section.card", { id: "trials" }, element("div.bar", element("h2", "Trials"), this.parts.picked), this.table.element),
+      element(
+        "section.card",
+        { id: "trials" },
+        element("div.bar", element("h2", "Trials"), this.parts.picked),
+        this.table.element,
+      ),
       this.parts.importance,
       this.parts.slices,
       slices.container,
       last.container,
-      element("footer.note", report && `Written ${report.written}. It leaves out ${report.left_out.join("; ") || "nothing"}.`),
+      element(
+        "footer.note",
+        report && `Written ${report.written}. It leaves out ${report.left_out.join("; ") || "nothing"}.`,
+      ),
       this.trialView.dialog,
     );
     view.onChange((names) => this.onView(names));
@@ -51,7 +76,10 @@ export class Explorer {
   onUpdate(update) {
     this.experiment.update(update);
     const { name, phase, goals, scope, settings, location } = update.overview;
-    const aims = [...goals.map(([metric, mode]) => `${mode}imise ${metric}`), ...(scope === "all" ? ["each trial counts by its best value"] : [])];
+    const aims = [
+      ...goals.map(([metric, mode]) => `${mode}imise ${metric}`),
+      ...(scope === "all" ? ["each trial counts by its best value"] : []),
+    ];
     fill(this.parts.header, header(name, phase, [location, ...aims, ...settings].join(" · ")));
     if (update.is_whole || update.trials.length) this.showScene();
     this.showAnswer();
@@ -101,7 +129,11 @@ export class Explorer {
     if (parameters.length) this.parallel.show(scene);
     fill(this.parts.slices, parameters.length > 0 && `${metric.plotted.label} against each parameter`);
     this.galleries.slices.show(
-      parameters.map((column) => ({ name: column.key, title: column.label, build: (last) => scatter(scene, column, metric.plotted, last) })),
+      parameters.map((column) => ({
+        name: column.key,
+        title: column.label,
+        build: (last) => scatter(scene, column, metric.plotted, last),
+      })),
     );
     this.showLastPlots();
   }
@@ -116,7 +148,11 @@ export class Explorer {
         !experiment.hasFront && scene.metric && this.pairPlot(),
         experiment.trials.length > 0 && { name: "timeline", title: "Worker timeline", build: () => timeline(scene) },
         stints.length > 0 && isKnown && { name: "lineage", title: "Lineage", build: () => lineage(scene) },
-        ...scheduled.map((column) => ({ name: `schedule ${column.key}`, title: `${column.label} of the best weights`, build: () => schedule(scene, column) })),
+        ...scheduled.map((column) => ({
+          name: `schedule ${column.key}`,
+          title: `${column.label} of the best weights`,
+          build: () => schedule(scene, column),
+        })),
       ].filter(Boolean),
     );
   }
@@ -127,14 +163,26 @@ export class Explorer {
     const metrics = experiment.metrics.map((column) => column.plotted);
     const own = experiment.columns.filter(({ key }) => key === "seconds" || key === "iterations");
     const columns = [...metrics, ...experiment.parameters, ...own];
-    const defaults = experiment.hasFront ? metrics : experiment.parameters.length > 1 ? experiment.parameters : [own[1], scene.metric.plotted];
+    const defaults = experiment.hasFront
+      ? metrics
+      : experiment.parameters.length > 1
+        ? experiment.parameters
+        : [own[1], scene.metric.plotted];
     const [x, y] = Object.entries(this.pair).map(([name, menu], index) => {
       const chosen = columns.find(({ key }) => key === view.get(name)) ?? defaults[index];
-      menu.show(columns.map(({ key, label }) => [key, label]), chosen.key);
+      menu.show(
+        columns.map(({ key, label }) => [key, label]),
+        chosen.key,
+      );
       return chosen;
     });
     const title = experiment.hasFront ? "Pareto front" : "Any two columns";
-    return { name: "pair", title, tools: Object.values(this.pair).map((menu) => menu.element), build: (last) => scatter(scene, x, y, last) };
+    return {
+      name: "pair",
+      title,
+      tools: Object.values(this.pair).map((menu) => menu.element),
+      build: (last) => scatter(scene, x, y, last),
+    };
   }
 
   showPicked() {
@@ -142,7 +190,12 @@ export class Explorer {
     const hint = element("span.note", `Pick 2 to ${MAX_SIDE_BY_SIDE} trials to see them side by side.`);
     const fits = picked.length > 1 && picked.length <= MAX_SIDE_BY_SIDE;
     const clear = picked.length > 0 && button("Pick none", { "data-unpick": "" });
-    fill(this.parts.picked, fits ? button(`Compare ${picked.length} trials`, { "data-open": picked }) : hint, " ", clear);
+    fill(
+      this.parts.picked,
+      fits ? button(`Compare ${picked.length} trials`, { "data-open": picked }) : hint,
+      " ",
+      clear,
+    );
   }
 }
 

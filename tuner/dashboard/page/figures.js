@@ -20,11 +20,15 @@ export function progress({ experiment, configs, metric }, last) {
   const part = { time: 0, compute: 2 }[against];
   // A mean is known only once its last repeat is.
   const { repeats, changes } = experiment.overview;
-  const repeatsOf = ({ number }) => experiment.trials.slice(number - (number % repeats), number - (number % repeats) + repeats);
+  const repeatsOf = ({ number }) =>
+    experiment.trials.slice(number - (number % repeats), number - (number % repeats) + repeats);
   const moment = (trial) => Math.max(...repeatsOf(trial).map((each) => each.moment?.[part] ?? -Infinity));
   const at = part === undefined ? (trial) => trial.number : moment;
   const places = experiment.trials.map(at);
-  const x = part === undefined ? countAxis("trial", places) : timeAxis(against === "time" ? "time" : "compute of all trials", places);
+  const x =
+    part === undefined
+      ? countAxis("trial", places)
+      : timeAxis(against === "time" ? "time" : "compute of all trials", places);
   const y = columnAxis(metric.plotted, configs, last?.y);
   const dots = dotsOf(configs, at, y.at);
   const lines = metric.mode ? [recordsIn(dots, metric.mode)] : [];
@@ -70,27 +74,57 @@ export function curvesFigure(trials, curves, metric, last, isSideBySide = false)
     dots.push({ trial, look, x: x[end], y: y[end] ?? Number.NaN });
   }
   const places = lines.flatMap((line) => [line.x[0], line.x.at(-1)]);
-  const x = part === 1 ? countAxis("iteration", places) : timeAxis(part === 2 ? "time" : "compute of the trial", places);
+  const x =
+    part === 1 ? countAxis("iteration", places) : timeAxis(part === 2 ? "time" : "compute of the trial", places);
   const own = isSideBySide ? (lines[0]?.y.toReversed() ?? []) : trials.map((trial) => numberIn(metric.cell(trial)));
-  return { x, y: metricAxis(metric, lines.flatMap((line) => line.y), own, last?.y), lines, dots };
+  return {
+    x,
+    y: metricAxis(
+      metric,
+      lines.flatMap((line) => line.y),
+      own,
+      last?.y,
+    ),
+    lines,
+    dots,
+  };
 }
 
 /** Any column against any other. Trials that share an option are spread a little, so that each can be seen. */
 export function scatter({ experiment, configs }, xColumn, yColumn, last) {
-  const [x, y] = [[xColumn, last?.x], [yColumn, last?.y]].map(([column, before]) =>
+  const [x, y] = [
+    [xColumn, last?.x],
+    [yColumn, last?.y],
+  ].map(([column, before]) =>
     columnAxis(column, column.key.startsWith("config/") ? experiment.trials : configs, before),
   );
-  const spread = (axis) => (trial) => (axis.scale.options ? axis.at(trial) + 0.4 * (((trial.number * 0.618) % 1) - 0.5) : axis.at(trial));
+  const spread = (axis) => (trial) =>
+    axis.scale.options ? axis.at(trial) + 0.4 * (((trial.number * 0.618) % 1) - 0.5) : axis.at(trial);
   const isPlaced = (axis, trial) => !axis.scale.options || axis.at(trial) !== undefined;
-  return { x, y, dots: dotsOf(configs.filter((trial) => isPlaced(y, trial)), spread(x), spread(y)) };
+  return {
+    x,
+    y,
+    dots: dotsOf(
+      configs.filter((trial) => isPlaced(y, trial)),
+      spread(x),
+      spread(y),
+    ),
+  };
 }
 
 const SPAN_END = { colour: "text", size: 8 };
-const SPAN_COLOURS = { completed: "good", running: "series-2", failed: "wrong", diverged: "wrong", interrupted: "best" };
+const SPAN_COLOURS = {
+  completed: "good",
+  running: "series-2",
+  failed: "wrong",
+  diverged: "wrong",
+  interrupted: "best",
+};
 
 export function timeline({ experiment, selected }) {
   const { elapsed_s: now } = experiment.overview;
-  const workers = 1 + experiment.trials.reduce((most, { spans }) => Math.max(most, ...spans.map(([worker]) => worker)), 0);
+  const workers =
+    1 + experiment.trials.reduce((most, { spans }) => Math.max(most, ...spans.map(([worker]) => worker)), 0);
   const width = Math.min(Math.max(150 / workers, 1), 22);
   const looks = new Map();
   const lookFor = (ending) => {
@@ -112,7 +146,11 @@ export function timeline({ experiment, selected }) {
   return { x: timeAxis("time", [now]), y, lines, dots, note: "A thin bar did not train in full." };
 }
 
-const [LIFE, COPY, WEIGHTS] = [{ colour: "other", width: 1.5 }, { colour: "good", width: 1, size: 6 }, { colour: "best", width: 3.5 }];
+const [LIFE, COPY, WEIGHTS] = [
+  { colour: "other", width: 1.5 },
+  { colour: "good", width: 1, size: 6 },
+  { colour: "best", width: 3.5 },
+];
 
 /** Under PBT: who copied whom, and the way of the best weights. */
 export function lineage({ experiment, selected }) {
@@ -123,10 +161,18 @@ export function lineage({ experiment, selected }) {
   const lines = [
     ...selected.map((trial) => ({ trial, x: [0, trial.iterations], y: [trial.number, trial.number], look: LIFE })),
     ...taken.map(([donor, saved, taker, at]) => ({ x: [saved, at], y: [donor, taker], look: COPY })),
-    { x: stints.flatMap(({ start, end }) => [start, end]), y: stints.flatMap(({ number }) => [number, number]), look: WEIGHTS },
+    {
+      x: stints.flatMap(({ start, end }) => [start, end]),
+      y: stints.flatMap(({ number }) => [number, number]),
+      look: WEIGHTS,
+    },
   ];
   const dots = taken.map(([donor, , taker, at]) => ({
-    trial: trials[taker], x: at, y: taker, look: COPY, describe: () => `At iteration ${at} it copied ${trials[donor].id}.`,
+    trial: trials[taker],
+    x: at,
+    y: taker,
+    look: COPY,
+    describe: () => `At iteration ${at} it copied ${trials[donor].id}.`,
   }));
   const x = countAxis("iteration", [0, ...trials.map((trial) => trial.iterations)]);
   const note = "A dot marks a trial that took over a copy. The thick line is the way of the best weights.";
@@ -141,7 +187,12 @@ export function schedule({ experiment }, column) {
   const y = columnAxis({ ...column, cell, options }, stints);
   const lines = stints.map((stint, index) => {
     const [at, next] = [stint, stints[index + 1] ?? stint].map((each) => y.at(each) ?? null);
-    return { trial: experiment.trials[stint.number], x: [stint.start, stint.end, stint.end], y: [at, at, next], look: WEIGHTS };
+    return {
+      trial: experiment.trials[stint.number],
+      x: [stint.start, stint.end, stint.end],
+      y: [at, at, next],
+      look: WEIGHTS,
+    };
   });
   return { x: countAxis("iteration", [0, stints.at(-1).end]), y, lines };
 }

@@ -63,7 +63,12 @@ export function tracesOf(lines, dots) {
       mode: "markers",
       x: group.map((dot) => dot.x),
       y: group.map((dot) => dot.y),
-      marker: { symbol, size: look.size, color: colourOf(look.colour), line: { width: symbol.endsWith("open") ? 1.3 : 0 } },
+      marker: {
+        symbol,
+        size: look.size,
+        color: colourOf(look.colour),
+        line: { width: symbol.endsWith("open") ? 1.3 : 0 },
+      },
     })),
   );
   return [...lineTraces, ...dotTraces];

@@ -33,12 +33,20 @@ export class Parallel {
     const everyone = experiment.oneOfEachConfig(experiment.bestFirst);
     const metrics = experiment.metrics.filter((column) => column.mode || column === metric);
     const columns = [...experiment.parameters.slice(0, MAX_AXES), ...metrics.map((column) => column.plotted)];
-    const axes = columns.map((column) => withHeights(column, everyone, this.axes.find((old) => old.key === column.key)));
+    const axes = columns.map((column) =>
+      withHeights(
+        column,
+        everyone,
+        this.axes.find((old) => old.key === column.key),
+      ),
+    );
     this.plot.frame.style.minWidth = `${AXIS_PX * axes.length}px`;
     const trials = sampled(configs, MAX_LINES);
     const lines = trials.map((trial) => {
       // A parameter that is switched off is passed over.
-      const points = axes.map((axis, place) => [place, axis.heightOf(trial)]).filter(([, height]) => height !== undefined);
+      const points = axes
+        .map((axis, place) => [place, axis.heightOf(trial)])
+        .filter(([, height]) => height !== undefined);
       const describe = (index) => {
         const { column } = axes[points[index][0]];
         return `${column.label}: ${formatterFor([], 7)(column.cell(trial))}`;
@@ -55,7 +63,10 @@ export class Parallel {
       }`,
       afterDrawing: () => {
         Object.assign(this, { axes, query });
-        fill(this.overlay, axes.map((axis, index) => axisElement(axis, index, query)));
+        fill(
+          this.overlay,
+          axes.map((axis, index) => axisElement(axis, index, query)),
+        );
       },
     };
   }
@@ -86,7 +97,8 @@ export class Parallel {
 /** Adds the maps between the axis's positions and heights, which run from 0 to 1. */
 function withHeights(column, trials, last) {
   const axis = columnAxis(column, trials, last);
-  const [start, end] = axis.scale.span[1] > axis.scale.span[0] ? axis.scale.span : [axis.scale.span[0] - 1, axis.scale.span[0] + 1];
+  const [start, end] =
+    axis.scale.span[1] > axis.scale.span[0] ? axis.scale.span : [axis.scale.span[0] - 1, axis.scale.span[0] + 1];
   const heightAt = (position) => MARGIN + ((1 - 2 * MARGIN) * (position - start)) / (end - start);
   const positionAt = (height) => start + ((end - start) * (height - MARGIN)) / (1 - 2 * MARGIN);
   const heightOf = (trial) => {
@@ -114,7 +126,9 @@ function axisElement(axis, index, query) {
   const ranges = query.termsOf(column).filter((term) => "low" in term || "high" in term);
   const placeOf = (option) => heightAt(scale.options?.indexOf(option) ?? scale.to(Number(option)));
   const bands = [
-    ...ranges.map(({ low, high }) => [low, high].map((end, side) => (end === undefined ? side : heightAt(scale.to(end))))),
+    ...ranges.map(({ low, high }) =>
+      [low, high].map((end, side) => (end === undefined ? side : heightAt(scale.to(end)))),
+    ),
     ...query.optionsOf(column).map((option) => [placeOf(option) - 0.03, placeOf(option) + 0.03]),
   ];
   return element(

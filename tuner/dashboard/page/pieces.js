@@ -34,7 +34,10 @@ export function checkpointLines({ checkpoints, has_own_checkpoint }, trial) {
   return checkpoints.map(([iteration, path], index) => {
     const isOwn = index === 0 && has_own_checkpoint;
     const caveat = isOwn && iteration < trial.at ? `, not ${trial.at}` : "";
-    return [element("p.note", `${isOwn ? "Checkpoint" : "Latest checkpoint"}, of iteration ${iteration}${caveat}`), copyable(path)];
+    return [
+      element("p.note", `${isOwn ? "Checkpoint" : "Latest checkpoint"}, of iteration ${iteration}${caveat}`),
+      copyable(path),
+    ];
   });
 }
 
@@ -46,5 +49,16 @@ export function header(title, badge, subtitle) {
 }
 
 export function listOf(title, items) {
-  return items.length > 0 && element("section.card", { "aria-label": title }, element("h2", title), element("ul", items.map((item) => element("li", item))));
+  return (
+    items.length > 0 &&
+    element(
+      "section.card",
+      { "aria-label": title },
+      element("h2", title),
+      element(
+        "ul",
+        items.map((item) => element("li", item)),
+      ),
+    )
+  );
 }

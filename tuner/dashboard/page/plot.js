@@ -11,7 +11,13 @@ import { ticksOf } from "tuner/scale.js";
 import { view } from "tuner/view.js";
 
 const SCALE_NOTES = { log: " (log scale)", near: " (stretched near the best)" };
-const DASH_PATTERNS = { solid: "0 100%", dash: "0 9px, #0000 0 18px", dot: "0 3px, #0000 0 6px", dashdot: "0 9px, #0000 0 12px, currentcolor 0 15px, #0000 0 18px", longdash: "0 15px, #0000 0 24px" };
+const DASH_PATTERNS = {
+  solid: "0 100%",
+  dash: "0 9px, #0000 0 18px",
+  dot: "0 3px, #0000 0 6px",
+  dashdot: "0 9px, #0000 0 12px, currentcolor 0 15px, #0000 0 18px",
+  longdash: "0 15px, #0000 0 24px",
+};
 const PADDING = 0.05;
 const OFF_SCALE = 0.13; // how far beyond the values
 const isTouch = matchMedia("(pointer: coarse)");
@@ -31,7 +37,8 @@ export class Plot {
     const top = element("div.bar", this.title, this.reset, tools);
     this.card = element("figure.plot", { "data-plot": name }, top, element("div.scroller", this.frame), this.note);
     this.reset.onclick = () => view.set({ [this.zoomKey]: "" });
-    this.canvas.onpointermove = (event) => this.point(event.buttons || isTouch.matches ? null : this.markAt(event), event);
+    this.canvas.onpointermove = (event) =>
+      this.point(event.buttons || isTouch.matches ? null : this.markAt(event), event);
     this.canvas.onpointerleave = () => this.point(null);
     this.canvas.onclick = (event) => {
       const trial = this.markAt(event)?.mark.trial;
@@ -72,7 +79,10 @@ export class Plot {
     const left = this.place(isZoomed ? zoom : null);
     const isStatic = isTouch.matches || figure.x.isHidden; // then a swipe scrolls the page
     const options = { displayModeBar: false, staticPlot: isStatic, doubleClick: false, showTips: false };
-    await Plotly.react(this.canvas, tracesOf(this.lines, this.dots), this.layout(), { ...options, showAxisDragHandles: false });
+    await Plotly.react(this.canvas, tracesOf(this.lines, this.dots), this.layout(), {
+      ...options,
+      showAxisDragHandles: false,
+    });
     this.canvas.removeAllListeners?.("plotly_relayout");
     this.canvas.on?.("plotly_relayout", () => this.keepZoom());
     this.reset.hidden = !isZoomed;
@@ -95,12 +105,21 @@ export class Plot {
     const room = PADDING + (hasOffScale ? OFF_SCALE : 0);
     this.ranges = zoom
       ? [zoom.slice(0, 2).map(x.scale.to), zoom.slice(2).map(y.scale.to)]
-      : [x.range ?? around(x, 0.04, 0.04), y.range ?? around(y, isBadHigh ? PADDING : room, isBadHigh ? room : PADDING)];
+      : [
+          x.range ?? around(x, 0.04, 0.04),
+          y.range ?? around(y, isBadHigh ? PADDING : room, isBadHigh ? room : PADDING),
+        ];
     const [[x0, x1], [y0, y1]] = this.ranges;
     this.offScale = hasOffScale && !zoom ? (isBadHigh ? y1 - 0.04 * (y1 - y0) : y0 + 0.04 * (y1 - y0)) : null;
     const placed = dots.map((dot) => {
       const isOffScale = Number.isNaN(dot.y);
-      return { ...dot, data: dot, isOffScale, x: x.scale.to(dot.x), y: isOffScale ? (this.offScale ?? Number.NaN) : y.scale.to(dot.y) };
+      return {
+        ...dot,
+        data: dot,
+        isOffScale,
+        x: x.scale.to(dot.x),
+        y: isOffScale ? (this.offScale ?? Number.NaN) : y.scale.to(dot.y),
+      };
     });
     const inView = placed.filter((dot) => x0 <= dot.x && dot.x <= x1 && y0 <= dot.y && dot.y <= y1);
     this.dots = inView[0]?.trial ? sampled(inView, this.maxDots, (dot) => dot.trial) : inView;
@@ -118,7 +137,9 @@ export class Plot {
       const clear = 0.08 * (this.ranges[1][1] - this.ranges[1][0]);
       yTicks = [...yTicks.filter(([at]) => Math.abs(at - this.offScale) > clear), [this.offScale, "no value"]];
     }
-    const [left, right] = x.isHidden ? [0, 0] : [26 + 6.8 * Math.max(2, ...yTicks.map(([, label]) => label.length)), 14];
+    const [left, right] = x.isHidden
+      ? [0, 0]
+      : [26 + 6.8 * Math.max(2, ...yTicks.map(([, label]) => label.length)), 14];
     this.area = { left, top, width: width - left - right, height: this.height - top - bottom };
     const xTicks = x.isHidden ? [] : ticksOf(x.scale, this.ranges[0], this.area.width, { ...x, isHorizontal: true });
     const axis = (own, range, ticks) => ({
@@ -148,7 +169,9 @@ export class Plot {
 
   keepZoom() {
     const { xaxis, yaxis } = this.canvas.layout;
-    view.set({ [this.zoomKey]: [...xaxis.range.map(this.figure.x.scale.from), ...yaxis.range.map(this.figure.y.scale.from)] });
+    view.set({
+      [this.zoomKey]: [...xaxis.range.map(this.figure.x.scale.from), ...yaxis.range.map(this.figure.y.scale.from)],
+    });
   }
 
   markAt(event) {
@@ -156,7 +179,10 @@ export class Plot {
     const box = this.canvas.getBoundingClientRect();
     const { left, top, width, height } = this.area;
     const [[x0, x1], [y0, y1]] = this.ranges;
-    const toPixels = (x, y) => [box.left + left + (width * (x - x0)) / (x1 - x0), box.top + top + (height * (y1 - y)) / (y1 - y0)];
+    const toPixels = (x, y) => [
+      box.left + left + (width * (x - x0)) / (x1 - x0),
+      box.top + top + (height * (y1 - y)) / (y1 - y0),
+    ];
     const lines = this.lines.filter((line) => line.trial || line.describe);
     return nearest(lines, this.dots, [event.clientX, event.clientY], toPixels, isTouch.matches ? 24 : 12);
   }
@@ -213,7 +239,8 @@ const visibility = new IntersectionObserver((entries) => {
   if (due.size) schedule(0);
 });
 const sizes = new ResizeObserver((entries) => {
-  for (const { target } of entries) if (target.layout && target.layout.width !== target.clientWidth) redraw(plots.get(target));
+  for (const { target } of entries)
+    if (target.layout && target.layout.width !== target.clientWidth) redraw(plots.get(target));
 });
 view.onChange((names) => {
   for (const plot of plots.values()) if (plot.figure && names.includes(plot.zoomKey)) redraw(plot);

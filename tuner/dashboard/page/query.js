@@ -45,7 +45,10 @@ export class Query {
 
   toggled(column, option) {
     const options = this.optionsOf(column);
-    return this.with(column, options.includes(option) ? options.filter((each) => each !== option) : [...options, option]);
+    return this.with(
+      column,
+      options.includes(option) ? options.filter((each) => each !== option) : [...options, option],
+    );
   }
 
   comparison(name, operator, text) {
@@ -113,7 +116,12 @@ export class Query {
     const found = fitting.find((columns) => columns.length === 1);
     if (found) return found[0];
     const near = fitting.find((columns) => columns.length) ?? this.experiment.columns;
-    return this.refuse(`"${name}" is not one column. Try ${near.map((column) => column.label).slice(0, 20).join(", ")}.`);
+    return this.refuse(
+      `"${name}" is not one column. Try ${near
+        .map((column) => column.label)
+        .slice(0, 20)
+        .join(", ")}.`,
+    );
   }
 
   refuse(problem) {

@@ -27,7 +27,9 @@ function stretched(kind, values, origin, unit) {
   const to = (value) => {
     const half = value / 2 - origin / 2;
     const ratio = (half / unit) * 2;
-    return Number.isFinite(ratio) ? Math.asinh(ratio) : Math.sign(half) * (Math.log(Math.abs(half)) - Math.log(unit / 4));
+    return Number.isFinite(ratio)
+      ? Math.asinh(ratio)
+      : Math.sign(half) * (Math.log(Math.abs(half)) - Math.log(unit / 4));
   };
   return { kind, to, from: (at) => clamped(origin + unit * Math.sinh(at)), span: extent(values).map(to) };
 }

@@ -21,7 +21,8 @@ export class Table {
       view.set({ picked: target.checked ? [...others, target.value] : others });
     };
     view.onChange((names) => {
-      if (this.table && !this.isAnswering && names.some((name) => ["sort", "page", "picked"].includes(name))) this.draw();
+      if (this.table && !this.isAnswering && names.some((name) => ["sort", "page", "picked"].includes(name)))
+        this.draw();
     });
   }
 
@@ -64,7 +65,10 @@ export class Table {
     const heading = document.activeElement.closest("th")?.dataset.key;
     const scrolled = this.element.querySelector(".dt-layout-table")?.scrollLeft;
     this.table?.destroy();
-    const head = element("tr", this.columns.map(({ key, label }) => element("th", { "data-key": key, scope: "col" }, label)));
+    const head = element(
+      "tr",
+      this.columns.map(({ key, label }) => element("th", { "data-key": key, scope: "col" }, label)),
+    );
     const table = element("table", element("thead", head));
     this.element.replaceChildren(table);
     this.table = new jQuery.fn.dataTable.Api(
@@ -78,8 +82,18 @@ export class Table {
         displayStart: this.page() * PAGE_SIZE,
         pageLength: PAGE_SIZE,
         autoWidth: false,
-        layout: { topStart: "info", topEnd: { paging: { buttons: 5 } }, bottomStart: null, bottomEnd: { paging: { buttons: 5 } } },
-        language: { info: `_START_ to _END_ of _TOTAL_ ${this.noun}`, infoEmpty: "", zeroRecords: `No ${this.noun}.`, emptyTable: `No ${this.noun}.` },
+        layout: {
+          topStart: "info",
+          topEnd: { paging: { buttons: 5 } },
+          bottomStart: null,
+          bottomEnd: { paging: { buttons: 5 } },
+        },
+        language: {
+          info: `_START_ to _END_ of _TOTAL_ ${this.noun}`,
+          infoEmpty: "",
+          zeroRecords: `No ${this.noun}.`,
+          emptyTable: `No ${this.noun}.`,
+        },
       }),
     );
     this.element.querySelector(".dt-layout-table").scrollLeft = scrolled;
@@ -89,10 +103,14 @@ export class Table {
 
   answer({ draw, order: [order], start }) {
     if (!this.isRedrawing) this.followReader(order, start);
-    const data = (order ? sorted(this.rows, this.columns[order.column], order.dir === "desc") : this.rows).slice(start, start + PAGE_SIZE);
+    const data = (order ? sorted(this.rows, this.columns[order.column], order.dir === "desc") : this.rows).slice(
+      start,
+      start + PAGE_SIZE,
+    );
     this.formatters = this.columns.map((column) => formatterFor(data.map(column.cell)));
     this.isNumeric = this.columns.map((column) => data.some((row) => !Number.isNaN(numberIn(column.cell(row)))));
-    for (const [index, cell] of this.element.querySelectorAll("th").entries()) cell.classList.toggle("number", this.isNumeric[index]);
+    for (const [index, cell] of this.element.querySelectorAll("th").entries())
+      cell.classList.toggle("number", this.isNumeric[index]);
     [this.earlier, this.contents] = [this.contents, new Map()];
     return { draw, data, recordsTotal: this.rows.length, recordsFiltered: this.rows.length };
   }
@@ -118,7 +136,9 @@ export class Table {
       const [key, cell] = [`${row.pickId} ${column.key}`, column.cell(row)];
       const content = this.earlier.get(key) ?? element("div");
       const isPicker = this.canPick && index === 0;
-      const box = isPicker && element("label", element("input", { type: "checkbox", value: row.pickId, "aria-label": `Pick ${cell}` }));
+      const box =
+        isPicker &&
+        element("label", element("input", { type: "checkbox", value: row.pickId, "aria-label": `Pick ${cell}` }));
       fill(content, box, this.contentOf(row, column, this.formatters[index](cell)));
       if (isPicker) content.querySelector("input").checked = view.list("picked").includes(row.pickId);
       content.title = exactText(cell);

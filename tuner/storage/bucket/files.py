@@ -15,6 +15,7 @@ from tuner.model.checkpoint import Checkpoint
 from tuner.storage.bucket import transfers
 from tuner.storage.bucket.arrivals import Arrivals
 from tuner.storage.bucket.checkpoint import BucketCheckpoint
+from tuner.storage.bucket.client import Bucket
 from tuner.storage.bucket.commits import Committer
 from tuner.storage.bucket.logs import Logs
 from tuner.storage.bucket.mirror import Mirror, is_kept_by_tuner, mirrors_in
