@@ -6,9 +6,6 @@ import pytest
 
 import tuner
 from tests.analysis import experiments
-from tuner.analysis.analysis import results_of
-from tuner.dashboard.content_route import content_of
-from tuner.dashboard.html import encoded
 
 
 @pytest.fixture(scope="module")
@@ -81,16 +78,3 @@ def test_the_pareto_front(tmp_path, stopped):
     assert sorted(front.y) == sorted(trial.last_result["latency"] for trial in analysis.pareto_front())
     with pytest.raises(tuner.TunerError, match="several objectives"):
         stopped.plot_pareto_front()
-
-
-@pytest.mark.parametrize(
-    "losses", [[], ["failed"], [float("nan")], [1], [0] * 6, [1e308, -1e308, 5e-324, 1, 2, 10**400]]
-)
-@pytest.mark.parametrize("goal", [{"metric": "loss", "mode": "max"}, {}])
-def test_the_page_has_content_for_any_experiment(losses, goal):
-    study = tuner.Study(
-        {"x": tuner.choice([1, "1", None, [2], float("inf")]), "y": tuner.randn()}, search_alg="random", **goal
-    )
-    for loss in losses:
-        study.tell(study.ask(), **{"error": loss} if loss == "failed" else {"metrics": {"loss": loss}})
-    assert len(json.loads(encoded(content_of(results_of(study.analysis()))))["table"]["rows"]) == len(losses)

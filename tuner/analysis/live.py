@@ -131,4 +131,5 @@ class LiveResults:
 
 def _identity(manifest: Manifest) -> tuple[Any, ...]:
     """What the meaning of the journal's lines depends on."""
-    return manifest.seed, manifest.objective, manifest.objective.scope, manifest.repeats, manifest.space, manifest.change
+    objective = manifest.objective
+    return manifest.seed, objective, objective.scope, manifest.repeats, manifest.space, manifest.change

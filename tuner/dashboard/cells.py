@@ -14,7 +14,7 @@ from tuner.common.values import only_number, to_json
 Cell = float | str | tuple[float, str]  # a pair is a number that JavaScript would write otherwise, and its text
 _MAX_CHARACTERS = 200
 _WIDTH = 60
-_READS_AS_ANOTHER_TYPE = re.compile(r"(?i)[-+]?([\d.]+(e[-+]?\d+)?|nan|inf)|none|true|false|[\[({\"\s].*|.*\s|", re.DOTALL)
+_READS_AS_ANOTHER_TYPE = re.compile(r"(?is)[-+]?([\d.]+(e[-+]?\d+)?|nan|inf)|none|true|false|[\[({\"\s].*|.*\s|")
 
 
 def config_cell(value: Any) -> Cell:

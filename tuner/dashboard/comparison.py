@@ -41,4 +41,6 @@ def listing_row(results: Results) -> dict[str, Any]:
 
 
 def _cells(row: dict[str, Any]) -> dict[str, Any]:
-    return {name: value if type(value) is str else metric_cell(value) for name, value in row.items() if value is not None}
+    return {
+        name: value if type(value) is str else metric_cell(value) for name, value in row.items() if value is not None
+    }

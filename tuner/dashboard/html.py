@@ -46,9 +46,14 @@ def _assets() -> dict[str, str]:
     own = _own_files()
     modules = {f"tuner/{name}": source for name, source in own.items() if name.endswith(".js")}
     modules["itables"] = (tables / "dt_bundle.js").read_text(encoding="utf-8")
-    imports = {name: "data:text/javascript;base64," + base64.b64encode(s.encode()).decode() for name, s in modules.items()}
+    imports = {name: _as_url(source) for name, source in modules.items()}
     styles = [(tables / "dt_bundle.css").read_text(encoding="utf-8"), *(own[n] for n in own if n.endswith(".css"))]
     return {"style": "\n".join(styles), "imports": json.dumps({"imports": imports}), "plotly": get_plotlyjs()}
+
+
+def _as_url(script: str) -> str:
+    """An import map of these lets the scripts be modules, with no bundler and no server."""
+    return "data:text/javascript;base64," + base64.b64encode(script.encode()).decode()
 
 
 @functools.cache

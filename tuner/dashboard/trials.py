@@ -8,12 +8,12 @@ from typing import Any
 
 from tuner import text
 from tuner.analysis.live import LiveResults
+from tuner.analysis.noise import standard_error
 from tuner.analysis.parameters import Parameters
 from tuner.analysis.ranking import counted_config, counted_iteration, order_of
 from tuner.common.values import copy_config, same
 from tuner.dashboard.cells import as_json, as_python, config_cell, metric_cell, number_cell
 from tuner.dashboard.output import without_output
-from tuner.analysis.noise import standard_error
 from tuner.model.objective import number_in
 from tuner.model.trial import TrialState
 from tuner.space.forms import typed
@@ -62,7 +62,7 @@ def row_of(live: LiveResults, parameters: Parameters, trial: TrialState) -> dict
 
 
 def curve_of(live: LiveResults, trial: TrialState, metric: str, limit: int) -> list[list[Any]]:
-    """Lists of values, iterations, elapsed and trained seconds. About `limit` points, with the one that it counts by."""
+    """Lists of values, iterations, elapsed and trained seconds. About `limit` points, with the counted one."""
     curve = live.curves.by_trial[trial.number].get(metric)
     if not (curve and (count := len(curve.values))):
         return [[], [], [], []]
@@ -82,7 +82,10 @@ def details_of(live: LiveResults, trial: TrialState, shows_output: bool) -> dict
     is_abandoned = trial.stop_reason is None and not live.results.writer
     told = {
         "ending": f"waiting, at iteration {trial.iteration}" if is_abandoned else _brief(text.outcome_of(trial)),
-        "story": [*_left_out(story, _MAX_STORY, "lines"), *map(_brief, story[-_MAX_STORY:])],
+        "story": [
+            *(["(`tuner explain` has what came before)"] if len(story) > _MAX_STORY else []),
+            *map(_brief, story[-_MAX_STORY:]),
+        ],
         "failures": [each._asdict() for each in failures[-_MAX_FAILURES:]],
     }
     told = told if shows_output else without_output(told)
@@ -107,10 +110,6 @@ def _distinct(*points: Any) -> list[Any]:
 
 def _brief(line: str) -> str:
     return text.printable(line if len(line) <= _MAX_LINE else f"{line[:_MAX_LINE]}…")
-
-
-def _left_out(items: list[Any], limit: int, noun: str) -> list[str]:
-    return [f"({len(items) - limit} earlier {noun} are left out: `tuner explain` has them)"] if len(items) > limit else []
 
 
 def _with_all_frames(error: str) -> str:

@@ -39,7 +39,7 @@ export function answer(experiment) {
       element("p", costOf(experiment, winner)),
       winner && [checkpointLines(overview.best, winner)],
     ),
-    winner && element("section.card", { id: "best-config" }, configBlock(element("h2", "Best config"), overview.best)),
+    winner && element("section.card", { id: "best-config" }, configBlock(element("h2", "Best config"), overview.best), insights?.lineage?.stints.length > 1 && element("p.note", "Its weights were trained with other configs before this one. The last plots show those.")),
     listOf(
       "What to do next",
       steps.map(({ why, command }) => [linked(why), command && copyable(command)]),

@@ -17,9 +17,9 @@ export function metricAxis(column, values, bestFirst, last) {
 export function columnAxis(column, trials, last) {
   const cells = trials.map(column.cell);
   const { key, label: title, options } = column;
-  if (options && !column.isNumeric) {
+  if (options && (!column.isNumeric || column.isDiscrete)) {
     const places = new Map(options.map((option, index) => [option, index]));
-    return { key, title, scale: categorical(options), at: (trial) => places.get(exactText(column.cell(trial))) };
+    return { key: `${key} options`, title, scale: categorical(options), at: (trial) => places.get(exactText(column.cell(trial))) };
   }
   const values = cells.map(numberIn).filter(Number.isFinite);
   if (key.startsWith("result/") || key.startsWith("mean/")) {

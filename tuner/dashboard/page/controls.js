@@ -29,7 +29,7 @@ export class Menu {
 
 export class Controls {
   constructor() {
-    const hints = { placeholder: "adam  lr<0.001  failed", autocapitalize: "off", spellcheck: "false" };
+    const hints = { placeholder: "Select, as in: adam lr<0.001", autocapitalize: "off", spellcheck: "false" };
     this.input = element("input", { id: "search", type: "search", "aria-label": "Select trials" }, hints);
     this.input.oninput = () => view.set({ q: this.input.value, page: "" });
     this.count = element("span", { id: "count", role: "status" });
@@ -67,8 +67,7 @@ export class Controls {
     const statuses = OUTCOMES.filter(
       (outcome) => present.has(outcome) || query.optionsOf(experiment.status).includes(outcome),
     );
-    const hasFewOptions = ({ options, isNumeric }) =>
-      options?.length <= (isNumeric ? Math.min(MAX_OPTIONS, experiment.trials.length / 3) : MAX_OPTIONS);
+    const hasFewOptions = ({ options, isNumeric, isDiscrete }) => options?.length <= MAX_OPTIONS && (isDiscrete || !isNumeric);
     fill(
       this.options,
       group(

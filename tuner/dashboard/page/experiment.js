@@ -68,7 +68,10 @@ export class Experiment {
       cell: (trial) => trial.config.get(name),
     }));
     for (const column of [...metrics, ...parameters]) describe(column, this.trials);
-    this.parameters = parameters.filter((column) => column.varies);
+    const sections = parameters.map(({ name }) => name.split("/")[0]);
+    const placeOf = ({ name }) => sections.indexOf(name.split("/")[0]);
+    this.parameters = parameters.filter((column) => column.varies).sort((a, b) => placeOf(a) - placeOf(b));
+    for (const column of parameters) column.isDiscrete = column.options?.length <= column.count / (3 * repeats);
     this.metrics = metrics.filter((column, index) => column.hasNumbers || index < goals.length);
     for (const [index, column] of this.metrics.entries()) {
       column.isNumeric = true;
@@ -158,6 +161,7 @@ function describe(column, trials) {
   const sinceFirst = trials.length - trials.findIndex((trial) => column.cell(trial) !== undefined);
   const isChange = cells.length < trials.length && cells.length > 1 && sinceFirst === cells.length;
   column.varies = distinct.length > 1 || isChange || trials.length === 1;
+  column.count = cells.length;
   column.hasNumbers = numbers > 0;
   column.isNumeric = numbers === distinct.length || (numbers > 0 && distinct.length > MAX_OPTIONS);
   if (!column.isNumeric || distinct.length <= MAX_OPTIONS) {

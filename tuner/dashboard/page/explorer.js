@@ -17,7 +17,7 @@ const MAX_SLICES = 24;
 const MAX_COLUMNS = 80;
 const OF_THE_SCENE = ["q", "metric", "x", "scale", "across", "up"];
 const LEGEND =
-  "★ is the best, larger marks and thicker lines are the best tenth, and the other shapes are the statuses above. Click any to open its trial.";
+  "★ is the best, larger marks and thicker lines are the next best, and the other shapes are the statuses above. Click any to open its trial.";
 
 export class Explorer {
   constructor(main, source, report) {

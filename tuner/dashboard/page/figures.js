@@ -143,7 +143,7 @@ export function timeline({ experiment, selected }) {
   const wrong = lines.filter((line) => line.look.colour === "wrong");
   const dots = wrong.map(({ trial, x, y }) => ({ trial, x: x[1], y: y[1], look: SPAN_END }));
   const y = countAxis("worker", [-0.5, workers - 0.5]);
-  return { x: timeAxis("time", [now]), y, lines, dots, note: "A thin bar did not train in full." };
+  return { x: timeAxis("time", [now]), y, lines, dots, note: "A thin bar ended in a pause or an early stop." };
 }
 
 const [LIFE, COPY, WEIGHTS] = [

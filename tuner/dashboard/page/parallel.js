@@ -12,6 +12,7 @@ const HEIGHT = 300;
 const MAX_LINES = 250;
 const MAX_AXES = 30;
 const MARGIN = 0.06; // above and below the values. A trial without a value ends in it.
+const GAP_HEIGHT = 0.04; // for a trial in which the parameter is switched off
 const AXIS_PX = 92;
 const PLAIN = { to: (at) => at, from: (at) => at };
 
@@ -37,21 +38,17 @@ export class Parallel {
       withHeights(
         column,
         everyone,
-        this.axes.find((old) => old.key === column.key),
+        this.axes.find((old) => old.column.key === column.key),
       ),
     );
     this.plot.frame.style.minWidth = `${AXIS_PX * axes.length}px`;
     const trials = sampled(configs, MAX_LINES);
     const lines = trials.map((trial) => {
-      // A parameter that is switched off is passed over.
-      const points = axes
-        .map((axis, place) => [place, axis.heightOf(trial)])
-        .filter(([, height]) => height !== undefined);
       const describe = (index) => {
-        const { column } = axes[points[index][0]];
-        return `${column.label}: ${formatterFor([], 7)(column.cell(trial))}`;
+        const { column } = axes[index];
+        return `${column.label}: ${formatterFor([], 7)(column.cell(trial)) || "none"}`;
       };
-      return { trial, describe, x: points.map(([place]) => place), y: points.map(([, height]) => height) };
+      return { trial, describe, x: axes.map((_, place) => place), y: axes.map((axis) => axis.heightOf(trial)) };
     });
     const left = configs.length - trials.length;
     return {
@@ -99,14 +96,16 @@ function withHeights(column, trials, last) {
   const axis = columnAxis(column, trials, last);
   const [start, end] =
     axis.scale.span[1] > axis.scale.span[0] ? axis.scale.span : [axis.scale.span[0] - 1, axis.scale.span[0] + 1];
-  const heightAt = (position) => MARGIN + ((1 - 2 * MARGIN) * (position - start)) / (end - start);
-  const positionAt = (height) => start + ((end - start) * (height - MARGIN)) / (1 - 2 * MARGIN);
+  const hasGaps = trials.some((trial) => axis.at(trial) === undefined);
+  const [bottom, top] = [hasGaps ? 3 * MARGIN : MARGIN, 1 - MARGIN];
+  const heightAt = (position) => bottom + ((top - bottom) * (position - start)) / (end - start);
+  const positionAt = (height) => start + ((end - start) * (height - bottom)) / (top - bottom);
   const heightOf = (trial) => {
     const value = axis.at(trial);
     if (Number.isNaN(value)) return axis.badEnd === "low" ? 0.005 : 0.995;
-    return value === undefined ? undefined : heightAt(axis.scale.to(value));
+    return value === undefined ? GAP_HEIGHT : heightAt(axis.scale.to(value));
   };
-  return { ...axis, column, heightAt, positionAt, heightOf };
+  return { ...axis, column, hasGaps, bottom, heightAt, positionAt, heightOf };
 }
 
 function valuesBetween({ scale, positionAt, heightAt }, low, high) {
@@ -120,25 +119,33 @@ function bandStyle(low, high) {
   return `bottom: ${within(low)}%; top: ${100 - within(high)}%`;
 }
 
+/** Pairs of heights, for what the query selects of this axis. */
+function bandsOf({ scale, heightAt, column }, query) {
+  const around = (position) => [heightAt(position) - 0.03, heightAt(position) + 0.03];
+  return query.termsOf(column).flatMap(({ low, high, options = [] }) => {
+    const isRange = low !== undefined || high !== undefined;
+    if (scale.options) {
+      const isWithin = (option) => isRange && Number(option) >= (low ?? -Infinity) && Number(option) <= (high ?? Infinity);
+      return scale.options.flatMap((option, at) => (options.includes(option) || isWithin(option) ? [around(at)] : []));
+    }
+    if (isRange) return [[low, high].map((end, side) => (end === undefined ? side : heightAt(scale.to(end))))];
+    return options.map((option) => around(scale.to(Number(option))));
+  });
+}
+
 function axisElement(axis, index, query) {
-  const { scale, heightAt, positionAt, column } = axis;
-  const ticks = ticksOf(scale, [positionAt(0.03), positionAt(0.97)], 0.7 * HEIGHT, axis);
-  const ranges = query.termsOf(column).filter((term) => "low" in term || "high" in term);
-  const placeOf = (option) => heightAt(scale.options?.indexOf(option) ?? scale.to(Number(option)));
-  const bands = [
-    ...ranges.map(({ low, high }) =>
-      [low, high].map((end, side) => (end === undefined ? side : heightAt(scale.to(end)))),
-    ),
-    ...query.optionsOf(column).map((option) => [placeOf(option) - 0.03, placeOf(option) + 0.03]),
-  ];
+  const { scale, heightAt, positionAt, column, bottom } = axis;
+  const ticks = ticksOf(scale, [positionAt(bottom - 0.03), positionAt(0.97)], 0.7 * HEIGHT, axis);
+  const tick = (height, label) => element("span.tick", { style: `bottom: ${100 * height}%` }, label);
   return element(
     "div.axis",
-    element("div.name", { title: column.label }, column.label),
+    element("div.name", { title: column.label }, column.label.split(/(?<=[/_])/).map((part) => [part, element("wbr")])),
     element(
       "div.strip",
       { "data-axis": index },
-      bands.map(([low, high]) => element("div.band", { style: bandStyle(low, high) })),
-      ticks.map(([at, label]) => element("span.tick", { style: `bottom: ${100 * heightAt(at)}%` }, label)),
+      bandsOf(axis, query).map(([low, high]) => element("div.band", { style: bandStyle(low, high) })),
+      ticks.map(([at, label]) => tick(heightAt(at), label)),
+      axis.hasGaps && tick(GAP_HEIGHT, "(absent)"),
     ),
   );
 }

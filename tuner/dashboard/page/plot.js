@@ -10,7 +10,7 @@ import { colourOf, nearest, sampled, seriesLook, tracesOf } from "tuner/marks.js
 import { ticksOf } from "tuner/scale.js";
 import { view } from "tuner/view.js";
 
-const SCALE_NOTES = { log: " (log scale)", near: " (stretched near the best)" };
+const SCALE_NOTES = { log: " (log scale)", near: " (stretched)" };
 const DASH_PATTERNS = {
   solid: "0 100%",
   dash: "0 9px, #0000 0 18px",

@@ -2,7 +2,7 @@
 
 import { rounded, shortened } from "tuner/format.js";
 
-const LEAST_SHARE = 0.05; // of an axis, that the good values should span
+const LEAST_SHARE = 0.08; // of an axis, that the good values should span
 const LETTER_PX = 7;
 const clamped = (value) => Math.max(Math.min(value, Number.MAX_VALUE), -Number.MAX_VALUE);
 
@@ -43,7 +43,10 @@ export function logarithmic(values) {
 function nearTheBest(values, good) {
   const gaps = good.map((value) => Math.abs(value - good[0])).filter((gap) => gap > 0 && gap < Infinity);
   if (!gaps.length) return linear(values);
-  return stretched("near", values, good[0], Math.max(gaps.sort((a, b) => a - b)[gaps.length >> 1], 1e-300));
+  const once = stretched("near", values, good[0], Math.max(gaps.sort((a, b) => a - b)[gaps.length >> 1], 1e-300));
+  const again = (at) => Math.asinh(at / 2); // so that even 1e300 takes little room
+  const from = (at) => once.from(2 * Math.sinh(at));
+  return { kind: "near", to: (value) => again(once.to(value)), from, span: once.span.map(again) };
 }
 
 /**
