@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, ParamSpec
 
 from tuner.analysis import Analysis, summary
 from tuner.analysis.analysis import analysis_of
+from tuner.analysis.rerun_design import repeats_in
 from tuner.analysis.results import Results
 from tuner.diagnostics.code_changes import files_left_out, values_left_out
 from tuner.diagnostics.commands import Commands
@@ -249,9 +250,9 @@ def _checked_executor(study: StudyCore, launch_dir: str, stack: ExitStack) -> Ca
 def _display_for(study: StudyCore, executor: Executor) -> PlainDisplay:
     settings = study.experiment.settings
     budget = settings.time_budget_s if isinstance(settings.time_budget_s, float) else None
-    stats = ProgressStats(
-        study.state, len(study.state.trials) if study.only else study.proposer.max_trials, budget, study.clock
-    )
+    total = len(study.state.trials) if study.only else study.proposer.max_trials
+    is_rerun = study.manifest.rerun is not None
+    stats = ProgressStats(study.state, total, budget, study.clock, repeats_in(study.manifest), is_rerun)
     if settings.verbose and not settings.progress_reporter and is_notebook():
         return NotebookDisplay(study.state, stats, settings.verbose)
     is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"

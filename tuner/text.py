@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tuner.common.keys import flatten
 from tuner.model.events import StopReason, TrialReported
+from tuner.model.length import is_verdict
 from tuner.model.objective import number_in, show_value
 from tuner.model.state import ExperimentState
 from tuner.model.trial import Status, TrialState
@@ -53,8 +55,11 @@ def duration(seconds: float) -> str:
     return f"{minutes}m {rest:02d}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02d}m"
 
 
-def counts(state: ExperimentState) -> str:
-    parts = [f"{count} {word}" for status, word in _WORDS.items() if (count := state.count(status))]
+def counts(state: ExperimentState, of_the_finished: Mapping[str, int]) -> str:
+    """As in "5 finished (2 stopped early), 1 running"."""
+    notes = ", ".join(f"{count} {words}" for words, count in of_the_finished.items() if count)
+    words = {**_WORDS, Status.TERMINATED: f"finished ({notes})"} if notes else _WORDS
+    parts = [f"{count} {word}" for status, word in words.items() if (count := state.count(status))]
     return ", ".join(parts) or "no trials yet"
 
 
@@ -63,19 +68,19 @@ def pairs(values: dict[str, Any], limit: int = 200) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
-def values_in(result: TrialReported, metrics: Sequence[str]) -> str:
-    return ", ".join(f"{name}={show_value(number_in(result, name))}" for name in metrics)
+def values_in(result: TrialReported, metrics: Sequence[str], show: Callable[[Any], str] = show_value) -> str:
+    return ", ".join(f"{name}={show(number_in(result, name))}" for name in metrics)
 
 
-def latest_values(trial: TrialState, metrics: Sequence[str]) -> str:
+def latest_values(trial: TrialState, metrics: Sequence[str], show: Callable[[Any], str] = show_value) -> str:
     """Those that it counts by, as in "loss=0.25"; without an objective, whatever it last reported."""
     if trial.scored:
-        earlier = _earlier_best(trial)
-        return values_in(trial.scored, metrics) + (f" (its best, at iteration {earlier})" if earlier else "")
+        earlier = earlier_best(trial)
+        return values_in(trial.scored, metrics, show) + (f" (its best, at iteration {earlier})" if earlier else "")
     return pairs({k: v for k, v in trial.last.metrics.items() if k != "done"}, 100) if trial.last else "no result"
 
 
-def _earlier_best(trial: TrialState) -> int | None:
+def earlier_best(trial: TrialState) -> int | None:
     """The iteration of the value that it counts by, unless that is its latest."""
     return trial.scored.iteration if trial.scored and trial.scored.iteration < trial.last_scored_at else None
 
@@ -85,32 +90,27 @@ def short(value: object, limit: int = 20) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def trial_columns(trials: Sequence[TrialState], metrics: Sequence[str]) -> list[tuple[str, list[str]]]:
-    """The heading and cells of each column of a small table, with only the parameters that differ."""
-    columns = [
-        ("trial", [trial.name for trial in trials]),
-        ("status", [str(trial.status) for trial in trials]),
-        ("iter", [str(trial.iteration) for trial in trials]),
-        ("time", [duration(trial.last.total_s) if trial.last else "" for trial in trials]),
-    ]
-    is_best = any(map(_earlier_best, trials))
-    for name in metrics:
-        cells = [_metric_cell(trial.scored, name, is_best) if trial.scored else "" for trial in trials]
-        columns.append((f"best {name}" if is_best else name, cells))
-    configs = [flatten(t.scored_config if t.scored else t.current_config, objects=t.info.objects) for t in trials]
-    for name in dict.fromkeys(name for config in configs for name in config):
-        cells = [short(config[name]) if name in config else "" for config in configs]
-        if len(set(cells)) > 1 or len(trials) == 1:
-            columns.append((name, cells))
-    return columns
-
-
-def _metric_cell(result: TrialReported, name: str, is_best: bool) -> str:
-    return show_value(number_in(result, name)) + (f" at iter {result.iteration}" if is_best else "")
+def told_apart(values: Sequence[object], digits: int) -> list[str]:
+    """Each in short, but with more digits or characters where different values would read the same."""
+    by_repr = {repr(value): value for value in values}
+    texts, unclear = dict[str, str](), list(by_repr)
+    for more in range(16 - digits):
+        for key in unclear:
+            value, limit = by_repr[key], 20 + 6 * more
+            texts[key] = f"{value:.{digits + more}g}" if isinstance(value, float) else short(value, limit)
+        uses = Counter(texts.values())
+        if not (unclear := [key for key in unclear if uses[texts[key]] > 1]):
+            break
+    texts.update((key, short(key, 100)) for key in unclear)  # 1, 1.0 and "1", or floats that differ in their last bit
+    return [texts[repr(value)] for value in values]
 
 
 def outcome_of(trial: TrialState) -> str:
     """Why it stopped, or what it is doing."""
     if trial.stop_reason is None:
         return f"{_WORDS[trial.status]}, at iteration {trial.iteration}"
-    return f"{_ENDINGS[trial.stop_reason]}: {trial.stop_detail}"
+    is_at_limit = trial.stop_reason is StopReason.SCHEDULER and not is_verdict(trial.stop_reason, trial.stop_detail)
+    ending = _ENDINGS[StopReason.COMPLETED if is_at_limit else trial.stop_reason]
+    if trial.has_diverged and trial.status is Status.TERMINATED:
+        ending = "diverged" if ending == "completed" else f"diverged, and {ending}"
+    return f"{ending}: {trial.stop_detail}"

@@ -1,6 +1,7 @@
 import itertools
 import json
 import time
+from collections import defaultdict
 
 import pytest
 
@@ -35,10 +36,12 @@ def test_curves_mark_each_stop_where_it_happened(stopped):
 
 def test_slices_show_a_conditional_parameter_only_where_it_is_on(stopped):
     figure = stopped.plot_slices()
-    by_name = {figure.layout[each.xaxis.replace("x", "xaxis")].title.text: each for each in figure.data}
-    frame = stopped.dataframe().query("status == 'TERMINATED'").dropna(subset="loss")
-    assert sorted(by_name["optimizer/momentum"].x) == sorted(frame["config/optimizer/momentum"].dropna())
-    assert len(by_name["lr"].x) == len(frame) and figure.layout.xaxis.type == "log"
+    by_name = defaultdict(list)
+    for each in (each for each in figure.data if each.name != "best"):
+        by_name[figure.layout[each.xaxis.replace("x", "xaxis")].title.text] += each.x
+    frame = stopped.dataframe().query("status == 'TERMINATED'")
+    assert sorted(by_name["optimizer/momentum"]) == sorted(frame["config/optimizer/momentum"].dropna())
+    assert len(by_name["lr"]) == len(frame) and figure.layout.xaxis.type == "log"
 
 
 @pytest.mark.parametrize("name", ["learning_curves", "parallel_coordinates", "slices", "importance", "timeline"])

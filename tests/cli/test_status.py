@@ -21,7 +21,7 @@ def test_status(run_yaml, cli):
     assert (result.exit_code, result.stderr) == (0, "")
     for line in ("State: finished", "Trials (of 4): 2 finished, 2 failed", "Failed (2): ValueError: bad data"):
         assert line in result.stdout
-    assert [line[:6] for line in result.stdout.splitlines() if "TERMINATED" in line] == ["t00002", "t00000"]
+    assert [line[:6] for line in result.stdout.splitlines() if "completed" in line] == ["t00002", "t00000"]
     data = json.loads(cli("status", FOLDER, "--json").stdout)
     assert (data["state"], data["num_trials"], data["counts"]["ERROR"]) == ("finished", 4, 2)
     assert data["best"] == json.loads(cli("best", FOLDER, "--json").stdout)
@@ -31,7 +31,7 @@ def test_best(run_yaml, cli):
     run_yaml(EXPERIMENT)
     assert "Best config:\n  x: 0.123456789\n  fails: False\nBest checkpoint: " in cli("best", FOLDER).stdout
     data = json.loads(cli("best", FOLDER, "--json").stdout)
-    assert list(data) == ["trial_id", "config", "metrics", "checkpoint"]
+    assert list(data)[:4] == ["trial_id", "config", "metrics", "checkpoint"]
     assert (data["trial_id"], data["config"]) == ("t00002", {"x": 0.123456789, "fails": False})
     assert tuner.Checkpoint(data["checkpoint"]).load() == "state"
     assert cli("best", FOLDER, "--metric", "size", "--mode", "MIN").stdout.startswith("Best trial: t00000, size=-0.5\n")

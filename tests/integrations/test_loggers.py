@@ -123,3 +123,18 @@ def test_a_run_gets_its_best_value_under_scope_all(run, logger, tmp_path):
         logged = [each.data.metrics for each in runs if "tuner.trial_id" in each.data.tags]
     found = sorted((each["best_eval/loss"], each["best_iteration"], each["eval/loss"]) for each in logged)
     assert found == [(1, 1, 4), (2, 1, 8), (3, 1, 12)]
+
+
+def test_under_pbt_the_parameters_are_those_that_gave_the_last_value(run_inline, logger):
+    def train(config):
+        saved = tuner.get_checkpoint()
+        for step in range(saved.load() if saved else 0, 4):
+            tuner.report({"eval": {"loss": 4 * config["x"]}}, checkpoint=step + 1)
+
+    scheduler = {"type": "pbt", "perturbation_interval": 2, "synch": True, "quantile_fraction": 0.5}
+    settings = {"metric": "eval/loss", "mode": "min", "num_samples": 4, "seed": 0, "callbacks": [logger.callback]}
+    points = [{"x": x} for x in (1, 50, 70, 90)]
+    run_inline(train, config={"x": tuner.randint(1, 100)}, scheduler=scheduler, points_to_evaluate=points, **settings)
+    parameters, curves = logger.read()
+    assert [4 * each["x"] for each in parameters] == [curve[-1][1] for curve in curves]
+    assert any(curve[0][1] != curve[-1][1] for curve in curves) and {len(curve) for curve in curves} == {4}

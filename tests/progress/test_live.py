@@ -38,7 +38,7 @@ def test_a_terminal_gets_the_live_display_and_a_pipe_only_the_results(tmp_path):
         os.close(terminal)
         drawn = b""
         try:
-            while not any(b"t00001" in line and b"RUNNING" in line for line in drawn.splitlines()):
+            while not any(b"t00001" in line and b"running" in line for line in drawn.splitlines()):
                 drawn += os.read(screen, 65536)
             (tmp_path / "gate").write_text("")
             with suppress(OSError):  # how Linux says that the other end has closed

@@ -50,7 +50,7 @@ def test_a_status_line_has_the_count_the_time_left_and_the_best(capsys, monkeypa
 
 def test_the_stats_keep_the_five_best():
     stats = ProgressStats(state_after(1, 7, float("inf"), 3, 6, 2, 5, 4), 16, None, time.time)
-    assert [trial.view.last_result["acc"] for trial in stats.leaders()] == [7, 6, 5, 4, 3]
+    assert [each.trial.view.last_result["acc"] for each in stats.leaders()] == [7, 6, 5, 4, 3]
     assert (stats.fraction, stats.left_s) == (0.5, None)  # trials from before a resume say nothing of the pace
 
 

@@ -10,12 +10,14 @@ from tuner.analysis import leaders, tables
 from tuner.analysis.lineage import Stint
 from tuner.analysis.notebook import summary_html
 from tuner.analysis.plots import Plots
-from tuner.analysis.ranking import OWN_SCOPE, Best, scores_of
+from tuner.analysis.ranking import OWN_SCOPE, Best, counted_config, scores_of
 from tuner.analysis.results import Results
 from tuner.common.validators import checked, whole
+from tuner.common.values import copy_config
 from tuner.model.checkpoint import Checkpoint
 from tuner.model.objective import WORST
 from tuner.model.trial import Status, Trial
+from tuner.space.forms import typed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,7 +74,9 @@ class Analysis(Plots):
         return {trial.trial_id: trial.view.last_result for trial in self._results.state.trials}
 
     def get_all_configs(self) -> dict[str, dict[str, Any]]:
-        return {trial.trial_id: trial.view.config for trial in self._results.state.trials}
+        """By trial id, the config that produced the value that the trial counts by."""
+        objects, trials = self._results.state.info.objects, self._results.state.trials
+        return {trial.trial_id: typed(copy_config(counted_config(trial), objects), objects) for trial in trials}
 
     def get_last_checkpoint(self, trial: Trial | str | None = None) -> Checkpoint | None:
         if trial is None:

@@ -34,6 +34,11 @@ def leaders_of(results: Results, k: int, objective: Objective, scope: str = OWN_
     return leaders_in(results.ranked(objective, scope), k, objective, None)
 
 
+def ties_of(leaders: Sequence[Leader]) -> list[Leader]:
+    """Those after the first that were measured, and found to be within noise of it."""
+    return [each for each in leaders[1:] if each.tied and min(each.n, leaders[0].n) > 1]
+
+
 def leaders_in(ranking: Sequence[RankedTrial], k: int, objective: Objective, verdict: Verdict | None) -> list[Leader]:
     """One trial says nothing of the noise, so it is tied with any other."""
     leaders = []

@@ -8,24 +8,26 @@ from html import escape
 from tuner import text
 from tuner.analysis import summary
 from tuner.analysis.results import Results
+from tuner.analysis.standings import Standings
 from tuner.model.trial import TrialState
 
 _LEADERS = 10
 
 
 def summary_html(results: Results) -> str:
-    objective = results.state.objective
     leaders = [entry.trial for entry in results.ranking]
     lines = [f"<code>{escape(results.location)}</code>", escape(summary.tally(results))]
     lines += [f"<b>{escape(line)}</b>" for line in summary.headline(results)]
-    table = table_html((leaders or results.state.trials)[:_LEADERS], objective.metrics)
+    shown = leaders or results.standings.one_for_each_config(results.state.trials)
+    table = table_html(shown[:_LEADERS], results.standings)
     return text.printable(f"<div><p>{'<br>'.join(lines)}</p>{table}</div>")
 
 
-def table_html(trials: Sequence[TrialState], metrics: Sequence[str]) -> str:
+def table_html(trials: Sequence[TrialState], standings: Standings) -> str:
     if not trials:
         return ""
-    names, columns = zip(*text.trial_columns(trials, metrics), strict=True)
+    own, parameters = standings.columns(trials)
+    names, columns = zip(*own, *parameters, strict=True)
     head = "".join(f"<th>{escape(name)}</th>" for name in names)
     rows = ("".join(f"<td>{escape(cell)}</td>" for cell in row) for row in zip(*columns, strict=True))
     body = "".join(f"<tr>{row}</tr>" for row in rows)

@@ -1,7 +1,7 @@
 """The one rule for what a trial's value and config are, and for which trial is best.
 
 A trial counts by one result: its last that has the metric, or under scope="all" its best. Its config is the one that
-produced that result. A config's repeats count once, by their mean, and are shown as the best of them.
+produced that result. A config's repeats count once, by their mean, under the name of the best of them.
 """
 
 from __future__ import annotations
@@ -69,7 +69,7 @@ def counted_iteration(trial: TrialState, scope: str) -> int:
 
 
 def counted_config(trial: TrialState) -> dict[str, Any]:
-    return trial.scored_config if trial.scored else trial.current_config
+    return trial.counted_config
 
 
 def rank_entry(trial: TrialState, rows: Sequence[Row], objective: Objective, scope: str) -> RankedTrial | None:

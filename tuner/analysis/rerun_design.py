@@ -38,3 +38,9 @@ def design_of(manifest: Manifest) -> Design | None:
     except msgspec.ValidationError as error:
         raise StorageError(f"{MANIFEST_FILE}: rerun is damaged ({error}). Restore the file from a backup.") from None
     return design
+
+
+def repeats_in(manifest: Manifest) -> int:
+    """How many trials count as one config. Those of a rerun may differ in a seed that the config holds."""
+    design = design_of(manifest)
+    return (design and design.seeds) or manifest.repeats

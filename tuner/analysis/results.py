@@ -14,7 +14,8 @@ from tuner.analysis.curves import Curves
 from tuner.analysis.lineage import Stint, ancestries
 from tuner.analysis.parameters import Parameter, ParameterData, parameters_of
 from tuner.analysis.ranking import OWN_SCOPE, SCOPES, Best, RankedTrial, best_from, own_entry, rank_entry, ranked
-from tuner.analysis.rerun_design import design_of
+from tuner.analysis.rerun_design import design_of, repeats_in
+from tuner.analysis.standings import Standings
 from tuner.common.keys import flatten
 from tuner.common.pareto import non_dominated
 from tuner.common.values import Objects, copy_config, only_number
@@ -46,8 +47,7 @@ class Results:
         self.manifest, self._journal, self.files, self.state = manifest, journal, files, state
         self.location = files.root
         self.design = design_of(manifest)  # if it is a rerun
-        # The trials that count as one config. Those of a rerun may differ in a seed that the config holds.
-        self.repeats = (self.design and self.design.seeds) or manifest.repeats
+        self.repeats = repeats_in(manifest)
         self.writer: str | None = None  # the driver that is running it
 
     @classmethod
@@ -91,6 +91,10 @@ class Results:
         """By the experiment's own objective, best first. Empty if it has none."""
         return self.ranked(self.state.objective) if self.state.objective else []
 
+    @cached_property
+    def standings(self) -> Standings:
+        return Standings(self.state, self.repeats, self.state.longest)
+
     def pareto_front(self) -> list[TrialState]:
         ranking = self.ranked(self.state.objective or self.objective_for(None, None))
         front = non_dominated(np.array([each.scores for each in ranking])) if ranking else ()
@@ -127,7 +131,7 @@ class Results:
 
     def _configs_of(self, entries: Iterable[RankedTrial | None]) -> list[dict[str, Any]]:
         scored = {entry.trial: entry.row.config for entry in entries if entry}
-        return [scored.get(trial, trial.current_config) for trial in self.state.trials]
+        return [scored.get(trial, trial.counted_config) for trial in self.state.trials]
 
     @cached_property
     def parameters(self) -> list[Parameter]:

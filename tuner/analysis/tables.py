@@ -11,13 +11,14 @@ from tuner.analysis.results import Results
 from tuner.common.keys import flatten
 from tuner.model.history import Row
 from tuner.model.objective import Objective
+from tuner.model.outcome import outcome_of
 from tuner.model.trial import Status, TrialState
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Flat = dict[str, Any]
-TRIAL_COLUMNS = ("trial_id", "status", "stop_reason")
+TRIAL_COLUMNS = ("trial_id", "status", "stop_reason", "outcome")
 RESULT_COLUMNS = ("trial_id", "training_iteration")
 
 
@@ -30,6 +31,8 @@ def trial_rows(results: Results, best_by: Objective | None = None) -> list[Flat]
     curves = results.curves
     entries = results.entries(best_by or objective, "all") if best_by or objective.scope == "all" else ()
     best = {entry.trial: best_from(entry) for entry in entries if entry}
+    # A metric called "outcome" had its column before this one existed, and keeps it.
+    is_taken = any("outcome" in metrics for metrics in curves.by_trial.values())
     table = []
     for trial in trials:
         result, config = ({} if best_by else trial.view.last_result), counted_config(trial)
@@ -38,7 +41,9 @@ def trial_rows(results: Results, best_by: Objective | None = None) -> list[Flat]
         result, iteration = flatten(result), result.get("training_iteration")
         earlier = curves.values_at(trial.number, iteration or 0)
         result.update(item for item in earlier.items() if result.get(item[0]) is None)
-        more = {"best_iteration": iteration if trial in best else None} if objective.scope == "all" else {}
+        more: Flat = {"trial_outcome" if is_taken else "outcome": str(outcome_of(trial, results.standings.longest))}
+        if objective.scope == "all":
+            more["best_iteration"] = iteration if trial in best else None
         table.append(_trial_row(trial, result, config, more))
     return table
 

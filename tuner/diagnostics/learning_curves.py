@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-_NEGLIGIBLE = 0.01
-_MEDIAN_BEND = 0.6745 * math.sqrt(6)  # the median size of the second differences of standard normal noise
+NEGLIGIBLE = 0.01
 
 
-def noise_of(scores: Sequence[float]) -> float:
-    """The standard deviation around the trend, from second differences. It takes three scores."""
-    bends = (abs(a - 2 * b + c) for a, b, c in zip(scores, scores[1:], scores[2:], strict=False))
-    return statistics.median(bends) / _MEDIAN_BEND
+def noise_of(curves: Iterable[Sequence[float]]) -> float:
+    """About the standard deviation around the trend, from the steps that do not fit one fall and one rise.
+
+    It leaves out the first half before the best score, where learning hides the noise.
+    """
+    misfits = []
+    for scores in curves:
+        best = scores.index(min(scores))
+        for index in range(best // 2, len(scores) - 1):
+            step = scores[index + 1] - scores[index]
+            misfits.append(max(step if index < best else -step, 0))
+    return math.hypot(*misfits) / math.sqrt(len(misfits)) if misfits else 0.0
 
 
 def is_still_improving(scores: Sequence[float]) -> bool:
     """Whether its last quarter gained more than noise would, and more than a negligible part of the whole."""
     if len(scores) < 3 or not all(map(math.isfinite, scores)):
         return False
-    gain = min(scores[: -max(len(scores) // 4, 1)]) - scores[-1]
-    is_steady = all(a > b for a, b in itertools.pairwise(scores[-5:]))
-    matters = gain > _NEGLIGIBLE * min(max(scores) - scores[-1], abs(scores[-1]))
-    return matters and (is_steady or gain > 2 * noise_of(scores))
+    quarter = max(len(scores) // 4, 1)
+    gain = min(scores[:-quarter]) - scores[-1]
+    return gain > max(NEGLIGIBLE * min(max(scores) - scores[-1], abs(scores[-1])), 2 * noise_of([scores]))

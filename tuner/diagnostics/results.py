@@ -14,21 +14,23 @@ from tuner.analysis.results import Results
 from tuner.common.values import is_number
 from tuner.diagnostics.bounds import POPULATIONS, at_bounds, scheduler_of
 from tuner.diagnostics.early_results import judged_too_early
+from tuner.diagnostics.scope import better_before_the_end
 from tuner.diagnostics.widening import how_to_widen
 from tuner.model.decision import Action
 from tuner.model.events import TrialExploited, TrialReported
-from tuner.model.length import is_verdict
-from tuner.model.objective import WORST, show_value
+from tuner.model.length import is_verdict, was_stopped_early
+from tuner.model.objective import show_value
 from tuner.model.trial import FINISHED, Status, TrialState
 from tuner.space.domains import Choice, Grid
 
 _LEVEL_FROM_TRIALS = 20
 _NEGLIGIBLE = 0.01  # of the way from the median trial to the best
+_SMALL = 0.02  # of what is left to gain
 
 
 def findings_of(results: Results) -> list[str]:
     state = results.state
-    findings = [*_shared_failure(results), *_diverged(state.trials)]
+    findings = [*_shared_failure(results), *_diverged(state.trials, state.objective.scope)]
     if results.design:  # a rerun searches nothing, and stops nothing early
         return findings
     findings += _idle_scheduler(results)
@@ -36,10 +38,11 @@ def findings_of(results: Results) -> list[str]:
     if kind in ("asha", "hyperband", "median"):
         findings += judged_too_early(results)
     if results.ranking:
+        findings += better_before_the_end(results)
         if len(state.objective) == 1 and kind not in POPULATIONS:
             data = results.parameter_data()
             findings += [*_at_bounds(results), *_outside_the_space(results, data)]
-            findings += _levelled_off(data, first_since_change(state))
+            findings += _levelled_off(results, data)
     elif state.objective and state.count(Status.TERMINATED):
         findings.append(results.why_no_best(state.objective))
     return findings
@@ -81,11 +84,12 @@ def _region_of(parameter: Parameter, inside: Sequence[int], outside: Sequence[in
     return None
 
 
-def _diverged(trials: Sequence[TrialState]) -> Iterator[str]:
-    if diverged := [trial for trial in trials if trial.scores and WORST in trial.scores]:
+def _diverged(trials: Sequence[TrialState], scope: str) -> Iterator[str]:
+    if diverged := [trial for trial in trials if trial.has_diverged]:
         yield (
             f"{len(diverged)} of {len(trials)} trials ended on NaN or infinity, {diverged[0]} first. "
-            "They rank last; narrow the range that makes them diverge."
+            f"{'They count by their best before that' if scope == 'all' else 'They rank last'}; "
+            "narrow the range that makes them diverge."
         )
 
 
@@ -157,18 +161,33 @@ def _may_give(domain: Any, value: Any) -> bool:
     return value in domain
 
 
-def _levelled_off(data: ParameterData, first: int) -> Iterator[str]:
-    """Of the trials from number `first` on. One that was extended owes its value to that, and not to the search."""
+def _levelled_off(results: Results, data: ParameterData) -> Iterator[str]:
+    """Of the trials of today's search. One that was extended owes its value to that, and not to the search."""
+    first = first_since_change(results.state)
     drawn = (each for each in data.ranking if each.trial.number >= first and not each.trial.extension)
     ranking = sorted((each for each in drawn if each.trial.status in FINISHED), key=lambda each: each.trial.number)
     if len(ranking) < _LEVEL_FROM_TRIALS:
         return
     scores = [each.scores[0] for each in ranking]
     best = min(scores)
-    margin = _NEGLIGIBLE * (statistics.median(scores[: _LEVEL_FROM_TRIALS // 2]) - best)
+    # A loss may still fall by decades, and an accuracy's error too, when the first trials dwarf the gain.
+    left = min(abs(best - limit) for limit in ((0,) if data.objective.modes[0] == "min" else (0, -1, -100)))
+    margin = min(_NEGLIGIBLE * (statistics.median(scores[: _LEVEL_FROM_TRIALS // 2]) - best), _SMALL * left)
     reached = next(index for index, score in enumerate(scores) if score <= best + margin)
     since, show = len(scores) - reached - 1, data.objective.show
-    if 2 * since >= len(scores):
+    if 2 * since < len(scores):
+        return
+    longest = results.standings.longest
+    stops = [each.trial.iteration for each in ranking if was_stopped_early(each.trial, longest)]
+    early = [iteration for iteration in stops if 2 * iteration <= longest]
+    if 2 * len(early) > len(ranking):
+        grace = scheduler_of(results).get("grace_period")
+        fix = f"Raise the scheduler's grace_period, now {grace:g}" if is_number(grace) else "Give them a grace period"
+        yield (
+            f"No trial has clearly beaten {ranking[reached].trial}, but {len(early)} of {len(ranking)} were stopped by "
+            f"iteration {max(early)} of {longest}, so configs that start slowly had no chance. {fix}, to find out."
+        )
+    else:
         yield (
             f"The search has levelled off: {data.metric} was {show(scores[reached])} by {ranking[reached].trial}, "
             f"and the {since} trials since have reached {show(best)}. More of the same is unlikely to pay; "

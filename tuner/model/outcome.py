@@ -5,7 +5,6 @@ from __future__ import annotations
 from tuner.model.decision import StrEnum
 from tuner.model.events import StopReason
 from tuner.model.length import was_stopped_early
-from tuner.model.objective import WORST
 from tuner.model.trial import Status, TrialState
 
 
@@ -13,7 +12,7 @@ class Outcome(StrEnum):
     COMPLETED = "completed"  # trained in full
     STOPPED_EARLY = "stopped early"  # for its results
     CUT_SHORT = "cut short"  # by the time budget, a timeout or the user
-    DIVERGED = "diverged"
+    DIVERGED = "diverged"  # its last value is not finite; under scope="all" it still counts by its best
     FAILED = "failed"
     RUNNING = "running"
     PAUSED = "paused"
@@ -32,7 +31,7 @@ def outcome_of(trial: TrialState, longest: int) -> Outcome:
     """`longest` is the most iterations of any trial."""
     if trial.status is not Status.TERMINATED:
         return _BY_STATUS[trial.status]
-    if trial.scores and WORST in trial.scores:
+    if trial.has_diverged:
         return Outcome.DIVERGED
     if trial.stop_reason in (StopReason.TIME_BUDGET, StopReason.TIMEOUT, StopReason.USER):
         return Outcome.CUT_SHORT

@@ -27,7 +27,7 @@ from tuner.model.events import (
     TrialsExtended,
     TrialStarted,
 )
-from tuner.model.objective import Objective
+from tuner.model.objective import WORST, Objective
 from tuner.model.trial import UNFINISHED, ExperimentInfo, Status, Trial, TrialState, state_of
 
 
@@ -178,12 +178,13 @@ class ExperimentState:
         if event.iteration != trial.iteration + 1:
             raise OutOfOrderError(f"trial {event.trial} goes from iteration {trial.iteration} to {event.iteration}")
         self.has_results = True
-        trial.last = event
+        trial.last, trial.last_config = event, trial.current_config
         event.scores = event.scores or self.objective.scores(event)
         if event.scores:
             if self.objective.scope == "last" or trial.scores is None or event.scores < trial.scores:
                 trial.scored, trial.scored_config = event, trial.current_config
             trial.last_scored_at, self.has_scores = event.iteration, True
+            trial.has_diverged = WORST in event.scores
         if event.checkpoint:
             trial.restart = trial.point_here(event.checkpoint)
             trial.checkpoints[event.checkpoint] = trial.restart
@@ -219,7 +220,8 @@ class ExperimentState:
         trial.restart, trial.current_config = point, point.config if point else trial.created.config
         trial.last, trial.scored = (point.last, point.scored) if point else (None, None)
         trial.scored_config = point.scored_config if point else trial.created.config
-        trial.last_scored_at = point.last_scored_at if point else 0
+        trial.last_config = point.last_config if point else trial.created.config
+        trial.last_scored_at, trial.has_diverged = (point.last_scored_at, point.has_diverged) if point else (0, False)
         trial.checkpoints = {key: kept for key, kept in trial.checkpoints.items() if kept.iteration <= event.iteration}
         if trial.extension:
             trial.current_config = trial.extension.config

@@ -55,6 +55,8 @@ class RestartPoint(NamedTuple):
     config: dict[str, Any]
     scored_config: dict[str, Any]
     last_scored_at: int
+    last_config: dict[str, Any]
+    has_diverged: bool
 
     @property
     def iteration(self) -> int:
@@ -65,9 +67,28 @@ class TrialState:
     """All that is known of a trial. Only `ExperimentState` changes it, by applying an event."""
 
     __slots__ = (
-        "asked", "attempts", "before_cut", "checkpoints", "created", "current_config", "error", "extension", "info",
-        "last", "last_scored_at",
-        "num_failures", "number", "restart", "scored", "scored_config", "status", "stop_detail", "stop_reason", "view",
+        "asked",
+        "attempts",
+        "before_cut",
+        "checkpoints",
+        "created",
+        "current_config",
+        "error",
+        "extension",
+        "has_diverged",
+        "info",
+        "last",
+        "last_config",
+        "last_scored_at",
+        "num_failures",
+        "number",
+        "restart",
+        "scored",
+        "scored_config",
+        "status",
+        "stop_detail",
+        "stop_reason",
+        "view",
         "wanted_pause",
     )  # fmt: skip
 
@@ -81,9 +102,11 @@ class TrialState:
         self.current_config: dict[str, Any] = created.config
         self.asked: Mapping[str, Distribution] = _NOTHING  # by a define-by-run objective
         self.last: TrialReported | None = None
+        self.last_config: dict[str, Any] = created.config  # the one that produced that result
         self.scored: TrialReported | None = None  # the result that it counts by: its last with the metric, or its best
         self.scored_config: dict[str, Any] = created.config  # the one that produced that result
         self.last_scored_at = 0  # the last iteration that had the metric
+        self.has_diverged = False  # whether the value at that iteration was not finite
         self.before_cut: tuple[Status, RestartPoint | None] | None = None  # if the time budget has ended it
         self.extension: Extension | None = None  # its latest
         self.restart: RestartPoint | None = None
@@ -110,6 +133,11 @@ class TrialState:
     def scores(self) -> Scores | None:
         return self.scored.scores if self.scored else None
 
+    @property
+    def counted_config(self) -> dict[str, Any]:
+        """The one that produced the result that it counts by, or else its last result."""
+        return self.scored_config if self.scored else self.last_config if self.last else self.current_config
+
     def point_before(self, iteration: int) -> RestartPoint | None:
         """Its own checkpoint of that iteration, or else its latest before."""
         return next((p for p in reversed(self.checkpoints.values()) if p.iteration <= iteration), None)
@@ -130,7 +158,16 @@ class TrialState:
         return None if self.status is Status.TERMINATED else self.restart
 
     def point_here(self, key: str) -> RestartPoint:
-        return RestartPoint(key, self.last, self.scored, self.current_config, self.scored_config, self.last_scored_at)
+        return RestartPoint(
+            key,
+            self.last,
+            self.scored,
+            self.current_config,
+            self.scored_config,
+            self.last_scored_at,
+            self.last_config,
+            self.has_diverged,
+        )
 
     def __str__(self) -> str:
         return self.name
@@ -162,9 +199,13 @@ class Trial:
 
     @property
     def config(self) -> dict[str, Any]:
-        """A copy of its latest config."""
-        objects = self._state.info.objects
-        return typed(copy_config(self._state.current_config, objects), objects)
+        """A copy of the config that it trains with; once it is TERMINATED, of the one behind the value it counts by.
+
+        They differ where PBT or an extension has given it another since.
+        """
+        state = self._state
+        config = state.counted_config if state.status is Status.TERMINATED else state.current_config
+        return typed(copy_config(config, state.info.objects), state.info.objects)
 
     @property
     def seed(self) -> int:

@@ -81,6 +81,7 @@ class PlainDisplay(Display, logging.Handler):
 
     def on_event(self, event: Event) -> None:
         if type(event) is TrialReported:
+            self._stats.note_result(event.iteration)
             if self._verbose >= 2:
                 self.say(f"{event.trial_id} iteration {event.iteration}: {text.pairs(event.metrics)}")
         elif type(event) is TrialEnded:
@@ -117,7 +118,7 @@ class PlainDisplay(Display, logging.Handler):
         self._checked_at = now
         self._tell_reporter(done=False)
         before, said_at = self._last_status
-        status = f"{text.counts(self._state)}{self._best_so_far('; ')}"
+        status = f"{self._stats.counts()}{self._best_so_far('; ')}"
         if status != before or now - said_at >= _QUIET_INTERVAL_S:
             self._last_status, self._trial_lines = (status, now), 0
             if self._verbose:
@@ -142,17 +143,14 @@ class PlainDisplay(Display, logging.Handler):
         return f"{stats.done}{total} trials in {text.duration(stats.elapsed_s)}{left}"
 
     def _best_so_far(self, lead: str = "") -> str:
-        leaders, metrics = self._stats.leaders(), self._state.objective.metrics
-        return f"{lead}best so far {text.latest_values(leaders[0], metrics)} ({leaders[0]})" if leaders else ""
+        return f"{lead}{best}" if (best := self._stats.best_so_far()) else ""
 
     def _on_finished(self, event: TrialEnded) -> None:
         self._trial_lines += 1
         has_room = self.lists_finished_trials and self._trial_lines <= _TRIAL_LINES_PER_INTERVAL
         if self._verbose >= 2 or (self._verbose and has_room):
             trial = self._state.trials[event.trial]
-            self.say(
-                f"{trial} {text.latest_values(trial, self._state.objective.metrics)} ({event.reason}: {event.detail})"
-            )
+            self.say(f"{trial} {text.latest_values(trial, self._state.objective.metrics)} ({text.outcome_of(trial)})")
 
     def _show_error(self, trial: int, outcome: str, summary: str, details: str) -> None:
         self.flush_output(trial)

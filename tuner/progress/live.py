@@ -44,9 +44,9 @@ class LiveDisplay(PlainDisplay):
         bar = ProgressBar(total=None if fraction is None else 1.0, completed=fraction or 0, width=24)
         header = Table.grid(padding=(0, 1))
         header.add_row(bar, Text(self._how_far(), no_wrap=True))
-        status = Text(text.counts(self._state), "dim", no_wrap=True)
+        status = Text(self._stats.counts(), "dim", no_wrap=True)
         status.append(text.printable(self._best_so_far("; ")), "bold not dim")
         shown = self._stats.trials_to_show()
-        table = [trial_table(shown, self._state.objective.metrics, self._console.width)] if shown else []
+        table = [trial_table(shown, self._stats.standings, self._console.width)] if shown else []
         with suppress(OSError):
             self._live.update(Group(header, status, *table), refresh=True)

@@ -41,7 +41,7 @@ class NotebookDisplay(PlainDisplay):
     def _output(self) -> dict[str, Any]:
         fraction = self._stats.fraction
         bar = "<progress></progress>" if fraction is None else f'<progress value="{fraction:.3f}"></progress>'
-        status = f"{self._how_far()}; {text.counts(self._state)}{self._best_so_far('; ')}"
-        table = table_html(self._stats.trials_to_show(), self._state.objective.metrics)
+        status = f"{self._how_far()}; {self._stats.counts()}{self._best_so_far('; ')}"
+        table = table_html(self._stats.trials_to_show(), self._stats.standings)
         html = f"<div><p>{bar} {escape(status)}</p>{table}</div>"
         return {"text/html": text.printable(html), "text/plain": text.printable(status)}

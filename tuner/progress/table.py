@@ -9,25 +9,29 @@ from rich.table import Table
 from rich.text import Text
 
 from tuner import text
-from tuner.model.trial import Status, TrialState
+from tuner.analysis.standings import Standings
+from tuner.model.outcome import Outcome
+from tuner.model.trial import TrialState
 
-_STYLES = {Status.RUNNING: "cyan", Status.ERROR: "red", Status.PAUSED: "yellow", Status.TERMINATED: "green"}
-_ALWAYS_SHOWN = 4
+_STYLES: dict[str, str] = {
+    Outcome.RUNNING: "cyan", Outcome.FAILED: "red", Outcome.DIVERGED: "red", Outcome.PAUSED: "yellow",
+    Outcome.COMPLETED: "green",
+}  # fmt: skip
 
 
-def trial_table(trials: Sequence[TrialState], metrics: Sequence[str], width: int) -> Table:
+def trial_table(trials: Sequence[TrialState], standings: Standings, width: int) -> Table:
     """As many of the parameters that differ as fit in `width`."""
-    listed = text.trial_columns(trials, metrics)
+    own, parameters = standings.columns(trials)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="bold")
     shown = []
-    for index, (name, cells) in enumerate(listed):
+    for index, (name, cells) in enumerate([*own, *parameters]):
         width -= max(map(len, (name, *cells))) + 2
-        if width < -2 and index >= _ALWAYS_SHOWN + len(metrics):
+        if width < -2 and index >= len(own):
             break
         table.add_column(Text(text.printable(name)), no_wrap=True, justify="left" if index < 2 else "right")
         shown.append(cells)
-    for trial, row in zip(trials, zip(*shown, strict=True), strict=True):
+    for row in zip(*shown, strict=True):
         texts = [Text(text.printable(cell)) for cell in row]
-        texts[1].stylize(_STYLES.get(trial.status, "dim"))
+        texts[1].stylize(_STYLES.get(row[1], "dim"))
         table.add_row(*texts)
     return table

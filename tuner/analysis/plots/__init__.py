@@ -23,19 +23,19 @@ class Plots:
 
     def plot_best_so_far(self, metric: str | None = None, mode: str | None = None) -> Figure:
         """The value that each trial counts by, and the best up to it."""
-        return _figure(search.best_so_far(self._results.parameter_data(metric, mode), self._results.state))
+        return _figure(search.best_so_far(self._results, self._results.parameter_data(metric, mode)))
 
     def plot_learning_curves(self, metric: str | None = None, mode: str | None = None) -> Figure:
-        """The metric at each iteration, with a mark where a trial was stopped early or failed."""
+        """The metric at each iteration, with a mark at each curve's end for what became of the trial."""
         return _figure(training.learning_curves(self._results, self._results.parameter_data(metric, mode)))
 
     def plot_parallel_coordinates(self, metric: str | None = None, mode: str | None = None) -> Figure:
         """A line for each trial, through its parameters to its result."""
-        return _figure(search.parallel_coordinates(self._results.parameter_data(metric, mode)))
+        return _figure(search.parallel_coordinates(self._results, self._results.parameter_data(metric, mode)))
 
     def plot_slices(self, metric: str | None = None, mode: str | None = None) -> Figure:
         """The metric against each parameter."""
-        return _figure(search.slices(self._results.parameter_data(metric, mode)))
+        return _figure(search.slices(self._results, self._results.parameter_data(metric, mode)))
 
     def plot_importance(self, metric: str | None = None) -> Figure:
         from tuner.analysis.importance import importance
@@ -60,6 +60,7 @@ class Plots:
 
 
 def _figure(spec: dict[str, Any]) -> Figure:
-    from plotly.graph_objects import Figure
+    from plotly.graph_objects import Figure, layout
 
-    return Figure({"data": spec["data"], "layout": {**spec["layout"], "template": "none"}})
+    is_old = "minorloglabels" not in layout.YAxis()  # an older Plotly goes without it
+    return Figure({"data": spec["data"], "layout": {**spec["layout"], "template": "none"}}, skip_invalid=is_old)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 import math
 import random
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -16,6 +17,9 @@ T = TypeVar("T")
 BLUE, ORANGE, GREY, RED, GREEN = "#3b7dd8", "#e8830c", "#98a2b3", "#d9414e", "#2f9e77"
 BEST_TO_WORST = (ORANGE, "#2f5fd0", "#5f97e0", "#a3bde0", "#c3cad6")
 _GRID = "rgba(128,138,157,0.18)"
+# Plotly chooses the ticks, so there are some at any zoom. By default it labels minor ones with bare digits.
+LOG_SCALE = {"type": "log", "minorloglabels": "complete"}
+_BEYOND = 0.1  # of the axis
 
 
 def label(value: object, limit: int = 40) -> str:
@@ -31,9 +35,39 @@ def figure(traces: Iterable[Spec], height: int = 340, **layout: Any) -> Spec:
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
         "hovermode": "closest",
+        "modebar": {"remove": ["sendChartToCloud"]},  # it offers to upload the data to Plotly
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
     }
-    return {"data": [trace for trace in traces if trace["x"]], "layout": {**base, **layout}}
+    spec = {"data": [trace for trace in traces if trace["x"]], "layout": {**base, **layout}}
+    for letter in "xy":
+        _place_zeros(spec, letter)
+    return spec
+
+
+def _place_zeros(spec: Spec, letter: str) -> None:
+    """A log axis has no place for 0, so that is drawn on a labelled line, a decade below the other values."""
+    layout = spec["layout"]
+    axes = [(trace, trace.get(f"{letter}axis", letter)) for trace in spec["data"]]
+    on_log = [(trace, name) for trace, name in axes if layout.get(f"{letter}axis{name[1:]}", {}).get("type") == "log"]
+    values = [value for trace, _ in on_log for value in trace[letter] if value is not None]
+    if not values or min(values) > 0 or max(values) <= 0:
+        return
+    floor, other = place_of_zero(values), "x" if letter == "y" else "y"
+    for trace, _ in on_log:
+        trace[letter] = [value if value is None or value > 0 else floor for value in trace[letter]]
+    for name in dict.fromkeys(name for _, name in on_log):
+        refs = {f"{letter}ref": name, f"{other}ref": f"{other}{name[1:]} domain"}
+        ends = {f"{letter}0": floor, f"{letter}1": floor, f"{other}0": 0, f"{other}1": 1}
+        line = {"type": "line", "line": {"color": GREY, "width": 1, "dash": "dot"}, **refs, **ends}
+        note = {letter: math.log10(floor), other: 1, "xanchor": "right", "yanchor": "bottom", "showarrow": False}
+        layout.setdefault("shapes", []).append(line)
+        layout.setdefault("annotations", []).append(
+            {**note, **refs, "text": "0 or less" if min(values) else "exactly 0"}
+        )
+
+
+def place_of_zero(values: Sequence[float]) -> float:
+    return min(value for value in values if value > 0) / 10
 
 
 def axis(title: str = "", **more: Any) -> Spec:
@@ -42,19 +76,24 @@ def axis(title: str = "", **more: Any) -> Spec:
 
 
 def value_axis(title: str, values: Sequence[float], **more: Any) -> Spec:
-    """On a log scale if the values span decades, as losses do."""
-    is_log = bool(values) and 0 < 50 * min(values) <= max(values) < 1e300
-    return axis(title, **(log_scale(values) if is_log else {}), **more)
+    return axis(title, **(LOG_SCALE if is_log(values) else {}), **more)
 
 
-def log_scale(values: Sequence[float]) -> Spec:
-    """Plotly labels minor ticks with bare digits, which read as values."""
-    low, high = math.log10(min(values)), math.log10(max(values))
-    if high - low < 0.7:
-        return {"type": "log"}
-    decades = range(math.floor(low), math.ceil(high) + 1, math.ceil((high - low) / 7))
-    ticks = [digit * 10.0**decade for decade in decades for digit in ((1, 2, 5) if high - low < 2.2 else (1,))]
-    return {"type": "log", "tickvals": ticks, "ticktext": [f"{tick:g}" for tick in ticks]}
+def is_log(values: Sequence[float]) -> bool:
+    """Whether they span decades, as losses do. Some may be 0, or a little below it by rounding."""
+    least = min((value for value in values if value > 0), default=0)
+    return 1e-300 < 50 * least <= max(values, default=0) < 1e300 and -min(values) < least
+
+
+def beyond(values: Sequence[float], is_above: bool) -> float:
+    """A place on their axis a little outside them all."""
+    low, high = min(values), max(values)
+    if is_log(values):
+        low = low if low > 0 else place_of_zero(values)
+        factor = float(10 ** (_BEYOND * (math.log10(high) - math.log10(low))))
+        return min(high * factor, sys.float_info.max) if is_above else low / factor
+    margin = _BEYOND * high - _BEYOND * low or _BEYOND * abs(high) or 1
+    return min(high + margin, sys.float_info.max) if is_above else max(low - margin, -sys.float_info.max)
 
 
 def scatter(x: Sequence[Any], y: Sequence[Any], mode: str, name: str = "", **more: Any) -> Spec:

@@ -5,19 +5,19 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from typing import Any
 
 from tuner import text
 from tuner.analysis.parameters import Parameter, ParameterData, leaves_of
 from tuner.analysis.plots import style
+from tuner.analysis.plots.marks import UNFINISHED, Point, diverged_in, kind_of, markers
 from tuner.analysis.plots.search import parameter_axis
 from tuner.analysis.plots.style import Spec, axis, figure, label, polylines, scatter, thinned, value_axis
 from tuner.analysis.ranking import RankedTrial, scores_of
 from tuner.analysis.results import Results
 from tuner.model.events import TrialExploited, TrialReported, trial_id_of
-from tuner.model.length import was_stopped_early
 from tuner.model.objective import WORST, number_in
-from tuner.model.trial import Status, Trial, TrialState
+from tuner.model.outcome import Outcome
+from tuner.model.trial import Trial, TrialState
 from tuner.storage.files import origin_of
 
 _MAX_CURVES = 300
@@ -31,27 +31,29 @@ def learning_curves(results: Results, data: ParameterData) -> Spec:
     ranked = dict.fromkeys(entry.trial for entry in data.ranking)
     trials = thinned([*ranked, *(each for each in results.state.trials if each not in ranked)], _MAX_CURVES)
     curves = _curves(results, data, trials)
-    longest = results.state.longest
-    cut = [t for t in curves if was_stopped_early(t, longest)]
-    failed = [trial for trial in curves if trial.status is Status.ERROR]
-    rest = [trial for trial in curves if trial not in (*cut, *failed, trials[0])]
-
-    def ends(group: list[TrialState], name: str, **marker: Any) -> Spec:
-        x, y = ([curves[trial][-1][part] for trial in group] for part in (0, 1))
-        hover = [f"{label(str(trial))}<br>{label(text.outcome_of(trial), 160)}" for trial in group]
-        return scatter(x, y, "markers", name, hovertext=hover, marker=marker)
-
+    diverged, standings = diverged_in(results, data), results.standings
+    kinds = {trial: kind_of(trial, diverged, standings.longest) for trial in curves}
+    best = [trial for trial in standings.repeats_of(trials[0]) if trial in curves]
+    others = [trial for trial in curves if trial not in best]
+    in_full = (Outcome.COMPLETED, UNFINISHED)
+    ends = [
+        Point(trial, curve[-1][1], kinds[trial], f"{label(str(trial))}<br>{label(text.outcome_of(trial), 160)}")
+        for trial, curve in curves.items()
+    ]
+    values = [value for curve in curves.values() for _, value, _ in curve]
+    edge = style.beyond(values, is_above=data.objective.modes[0] == "min")
+    never_finite = [trial for trial in trials if trial in diverged and trial not in curves]
+    ends += [
+        Point(each, edge, Outcome.DIVERGED, f"{label(str(each))}<br>diverged from the start") for each in never_finite
+    ]
     traces = [
-        polylines((curves[trial] for trial in (*cut, *failed)), style.GREY, 0.8),
-        polylines((curves[trial] for trial in rest), style.BLUE, 1),
-        polylines([curves[trials[0]]], style.ORANGE, 2.5, "best"),
-        ends([*rest, trials[0]], "", color=[style.BLUE] * len(rest) + [style.ORANGE], size=4),
-        ends(cut, "stopped early", symbol="x-thin", size=7, line={"color": "#667085", "width": 1.4}),
-        ends(failed, "failed", symbol="diamond", size=8, color=style.RED),
+        polylines((curves[trial] for trial in others if kinds[trial] not in in_full), style.GREY, 0.8),
+        polylines((curves[trial] for trial in others if kinds[trial] in in_full), style.BLUE, 1),
+        polylines((curves[trial] for trial in best), style.ORANGE, 2.5, "best"),
+        *markers(ends, lambda trial: curves[trial][-1][0] if trial in curves else trial.iteration),
     ]
     if data.objective.scope == "all":
         traces.append(_best_values(data, [entry for entry in data.ranking if entry.trial in curves]))
-    values = [value for curve in curves.values() for _, value, _ in curve]
     return figure(traces, xaxis=axis("iteration"), yaxis=value_axis(data.metric, values))
 
 

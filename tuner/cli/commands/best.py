@@ -6,14 +6,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tuner import text
-from tuner.analysis import Best, interventions, summary
-from tuner.analysis.leaders import COLUMNS, Leader, leaders_of
+from tuner.analysis import interventions, summary
+from tuner.analysis.leaders import COLUMNS, Leader, leaders_of, ties_of
 from tuner.analysis.ranking import OWN_SCOPE, best_from
 from tuner.analysis.results import Results
-from tuner.analysis.tables import columns_of
+from tuner.analysis.standings import config_columns
 from tuner.cli.output import print_json, say
+from tuner.common.keys import flatten
 from tuner.diagnostics.commands import Commands
 from tuner.errors import InputError
+from tuner.model.objective import Objective
 
 
 def show_best(
@@ -31,26 +33,33 @@ def show_best(
     if top:
         leaders = leaders_of(results, top, objective, scope)
         if as_json:
-            print_json(metric=objective.metrics[0], mode=objective.modes[0], top=list(map(_leader_fields, leaders)))
+            print_json(
+                metric=objective.metrics[0],
+                mode=objective.modes[0],
+                top=[_leader_fields(results, each) for each in leaders],
+            )
         else:
             say(*leader_lines(results, leaders, objective.metrics[0]), *interventions.unequal_lengths(results.state))
     elif as_json:
-        print_json(**fields_of(best_from(winner)))
+        print_json(**winner_fields(results, objective, scope))
     else:
         say(*summary.winner_lines(results, winner, objective, scope))
 
 
 def leader_lines(results: Results, leaders: Sequence[Leader], metric: str) -> Iterator[str]:
-    rows = [each.row() for each in leaders]
-    configs = [name for name in columns_of(rows, ()) if name not in COLUMNS]
-    configs = [name for name in configs if len(rows) == 1 or len({repr(row.get(name, ...)) for row in rows}) > 1]
-    table = [["trial", metric, "sem", "n", "iter", "tied", *(name.removeprefix("config/") for name in configs)]]
-    for each, row in zip(leaders, rows, strict=True):
-        tied = "-" if each is leaders[0] else "?" if min(each.n, leaders[0].n) < 2 else "yes" if each.tied else "no"
-        sem = f"{each.sem:.2g}" if each.n > 1 else "-"
-        own = [_name_of(results, each), f"{each.mean:.6g}", sem, str(each.n), str(each.entry.row.iteration), tied]
-        table.append([*own, *(text.short(row.get(name, "")) for name in configs)])
-    yield from aligned(table)
+    first = leaders[0]
+    ties = ["?" if min(each.n, first.n) < 2 else "yes" if each.tied else "no" for each in leaders[1:]]
+    columns = [
+        ("trial", [_name_of(results, each) for each in leaders]),
+        (metric, text.told_apart([each.mean for each in leaders], 6)),
+        ("sem", [f"{each.sem:.2g}" if each.n > 1 else "-" for each in leaders]),
+        ("n", [str(each.n) for each in leaders]),
+        ("iter", [str(each.entry.row.iteration) for each in leaders]),
+        ("tied", ["-", *ties]),
+        ("outcome", [results.standings.outcome(each.entry.trial) for each in leaders]),
+        *config_columns([flatten(each.entry.row.config, objects=results.state.info.objects) for each in leaders]),
+    ]
+    yield from aligned(list(zip(*([name, *cells] for name, cells in columns), strict=True)))
     if len(leaders) > 1 and any(each.n < 2 for each in leaders):
         advice = Commands(results.manifest, results.location).rerun(len(leaders))
         yield f"One trial says nothing about noise. To find out: {advice}"
@@ -69,15 +78,25 @@ def aligned(table: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _leader_fields(leader: Leader) -> dict[str, Any]:
+def _leader_fields(results: Results, leader: Leader) -> dict[str, Any]:
     own = {name: value for name, value in leader.row().items() if name in COLUMNS}
-    return {**own, "sem": leader.sem if leader.n > 1 else None, "config": best_from(leader.entry).config}
+    return {
+        **own,
+        "sem": leader.sem if leader.n > 1 else None,
+        "config": best_from(leader.entry).config,
+        "outcome": results.standings.outcome(leader.entry.trial),
+    }
 
 
-def fields_of(best: Best) -> dict[str, Any]:
+def winner_fields(results: Results, objective: Objective, scope: str) -> dict[str, Any]:
+    """With `repeats`, `metrics` and `checkpoint` are of the config's best repeat, and `mean` is what it ranks by."""
+    leaders = leaders_of(results, summary.TIES_AMONG, objective, scope)
+    best, first = best_from(leaders[0].entry), _leader_fields(results, leaders[0])
     return {
         "trial_id": best.trial.trial_id,
         "config": best.config,
         "metrics": best.metrics,
         "checkpoint": best.checkpoint.path if best.checkpoint else None,
+        **{name: first[name] for name in ("mean", "sem", "n", "outcome")},
+        "tied_with": [each.entry.trial.trial_id for each in ties_of(leaders)],
     }

@@ -14,6 +14,8 @@ from tuner.diagnostics.bounds import scheduler_of
 from tuner.diagnostics.early_results import what_was_learned
 from tuner.diagnostics.next_steps import next_steps
 from tuner.diagnostics.results import findings_of
+from tuner.model.objective import number_in
+from tuner.model.outcome import outcome_of
 from tuner.model.trial import TrialState
 
 
@@ -23,11 +25,15 @@ def explain(directory: str, wanted: str | None) -> None:
         say(*_trial_story(results, results.trial_named(wanted)))
         return
     metrics = results.state.objective.metrics
+    values = [number_in(each.scored, name) for each in results.state.trials if each.scored for name in metrics]
+    texts = dict(zip(map(repr, values), text.told_apart(values, 6), strict=True))
     changed_before = {count for count, _ in interventions.changes_in(results.state)}
     for trial in results.state.trials:
         if trial.number in changed_before:
             say("--- the search changed here ---")
-        say(f"{trial} {text.latest_values(trial, metrics)}: {text.outcome_of(trial)}")
+        say(
+            f"{trial} {text.latest_values(trial, metrics, lambda value: texts[repr(value)])}: {_ending(results, trial)}"
+        )
     say("", summary.tally(results), *interventions.history_lines(results.state), *summary.headline(results), "")
     if scheduler_of(results).get("type") == "auto":
         say(*what_was_learned(results), "")
@@ -39,12 +45,20 @@ def explain(directory: str, wanted: str | None) -> None:
             say(f"- {step.why}", *([f"    {step.command}"] if step.command else []))
 
 
+def _ending(results: Results, trial: TrialState) -> str:
+    """With the word that the tables have for it."""
+    ending, outcome = text.outcome_of(trial), outcome_of(trial, results.standings.longest)
+    return ending if ending.startswith(outcome) else f"{ending} [{outcome}]"
+
+
 def _trial_story(results: Results, trial: TrialState) -> Iterator[str]:
     objective = results.state.objective
-    yield f"{trial} {text.latest_values(trial, objective.metrics)}: {text.outcome_of(trial)}"
-    order = [entry.trial for entry in results.ranking] if len(objective) == 1 else []
-    if trial in order:
-        yield f"Rank: {order.index(trial) + 1} of {len(order)}"
+    yield f"{trial} {text.latest_values(trial, objective.metrics)}: {_ending(results, trial)}"
+    repeats = results.standings.repeats_of(trial)
+    for rank, entry in enumerate(results.ranking if len(objective) == 1 else (), 1):
+        if entry.trial in repeats:
+            mean = f", for its config's {results.standings.values(entry, objective)}" if results.repeats > 1 else ""
+            yield f"Rank: {rank} of {len(results.ranking)}{mean}"
     if trial.extension:
         yield from interventions.unequal_lengths(results.state)
     if trial.number < interventions.first_since_change(results.state):

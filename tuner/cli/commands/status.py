@@ -10,9 +10,10 @@ from tuner.analysis.analysis import one_or_all
 from tuner.analysis.leaders import leaders_of
 from tuner.analysis.results import Results
 from tuner.analysis.verdict import verdict_of
-from tuner.cli.commands.best import fields_of, leader_lines
+from tuner.cli.commands.best import leader_lines, winner_fields
 from tuner.cli.output import print_json, say
 from tuner.diagnostics.commands import Commands
+from tuner.model.outcome import Outcome
 from tuner.model.trial import Status
 
 _LEADERS = 10
@@ -27,7 +28,8 @@ def show_status(directory: str, as_json: bool) -> None:
     git = state.fingerprint.get("git")
     git = git if isinstance(git, dict) else None
     if as_json:
-        best = results.best_or_none() if leaders and len(objective) == 1 else None
+        has_best = leaders and len(objective) == 1
+        outcomes = summary.outcomes_in(results)
         print_json(
             path=results.location,
             state=phase,
@@ -37,7 +39,8 @@ def show_status(directory: str, as_json: bool) -> None:
             max_trials=results.manifest.max_trials,
             num_trials=len(results.state.trials),
             counts={str(status): state.count(status) for status in Status},
-            best=best and fields_of(best),
+            best=winner_fields(results, objective, objective.scope) if has_best else None,
+            outcomes={str(outcome): outcomes[outcome] for outcome in Outcome},
             git=git,
             changes=interventions.history_lines(state),
             verdict=(verdict := verdict_of(results)) and verdict.fields(),
@@ -52,20 +55,19 @@ def show_status(directory: str, as_json: bool) -> None:
         say(f"Git commit: {str(git.get('commit'))[:12]}{', with uncommitted changes' if git.get('dirty') else ''}")
     say(f"Trials{f' (of {max(total, len(results.state.trials))})' if total else ''}: {summary.tally(results)}")
     say(*interventions.history_lines(state))
-    if results.repeats > 1 and leaders and len(objective) == 1:  # a config's luckiest repeat would mislead
+    running = itertools.islice(
+        (each for each in state.by_status[Status.RUNNING].values() if each not in leaders), _LEADERS
+    )
+    if results.repeats > 1 and leaders and len(objective) == 1:
         say("", *leader_lines(results, leaders_of(results, _LEADERS, objective), objective.metrics[0]), "")
-        leaders, others = [], []
-    else:
-        others = state.trials[:_LEADERS]
-    running = (trial for trial in state.by_status[Status.RUNNING].values() if trial not in leaders)
-    if shown := [*leaders, *itertools.islice(running, _LEADERS)] or others:
+    elif shown := results.standings.one_for_each_config([*leaders, *running] or state.trials[:_LEADERS]):
         from rich.console import Console
 
         from tuner.progress.table import trial_table
 
         console = Console(highlight=False)
         console.width = console.width if console.is_terminal else 200
-        console.print("", trial_table(shown, objective.metrics, console.width), "")
+        console.print("", trial_table(shown, results.standings, console.width), "")
     say(*summary.headline(results))
     errors = Counter(trial.stop_detail for trial in state.by_status[Status.ERROR].values())
     say(*(f"Failed ({count}): {detail}" for detail, count in errors.most_common(_MAX_LISTED)))

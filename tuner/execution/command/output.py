@@ -50,7 +50,7 @@ class Lines:
                 line = piece if is_redrawn else self._partial + piece
                 self._partial = line if len(line) <= MAX_LINE else None
             if piece.endswith("\n"):
-                yield _COLOUR.sub("", self._partial or "").strip()
+                yield _COLOUR.sub("", self._partial or "").rstrip()
                 self._partial = ""
 
 

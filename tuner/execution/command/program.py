@@ -19,12 +19,14 @@ import psutil
 
 from tuner.errors import TunerError
 from tuner.execution.command.output import Lines
+from tuner.execution.command.tracebacks import ExceptionFinder
 from tuner.execution.processes import MARKER_VARIABLE, killed_if_orphaned
 
 _PATIENCE_S = 5.0  # after it is asked to end, and again after SIGTERM
 _POLL_S = 0.05  # nothing signals that a process group has emptied
 _CHECK_INTERVAL_S = 0.25
 _LINES_KEPT = 30
+_LINE_KEPT = 500  # characters
 
 
 class Program:
@@ -35,9 +37,11 @@ class Program:
         self.last_lines: deque[str] = deque(maxlen=_LINES_KEPT)
         self._on_line = on_line
         self._streams: dict[int, Lines] = {}
+        self._finders: dict[Lines, ExceptionFinder] = {}  # standard output's first
         (stdout, its_stdout), (stderr, its_stderr) = _terminal(), os.pipe()
         for descriptor, name in ((stdout, "stdout"), (stderr, "stderr")):
-            self._streams[descriptor] = Lines()
+            self._streams[descriptor] = lines = Lines()
+            self._finders[lines] = ExceptionFinder()
             self.selector.register(descriptor, selectors.EVENT_READ, partial(self._read, descriptor, name))
         try:
             self._process = subprocess.Popen(
@@ -57,6 +61,11 @@ class Program:
         self._exited, signal_exit = os.pipe()
         self.selector.register(self._exited, selectors.EVENT_READ, lambda: self.selector.unregister(self._exited))
         threading.Thread(target=self._close_on_exit, args=[signal_exit], daemon=True).start()
+
+    @property
+    def exception(self) -> str | None:
+        """That of the Python traceback near the end of its output, if there is one."""
+        return next((finder.exception for finder in reversed(self._finders.values()) if finder.exception), None)
 
     def run(self, check: Callable[[], None]) -> int:
         """Serve it until it exits, and give its exit code. `check` is called often, and may raise."""
@@ -139,8 +148,9 @@ class Program:
 
     def _take(self, lines: Lines, text: str) -> None:
         for line in filter(None, list(lines.completed_by(text))):
-            self.last_lines.append(line[:500])
-            self._on_line(line)
+            self._finders[lines].take(line[:_LINE_KEPT])
+            self.last_lines.append(line.lstrip()[:_LINE_KEPT])
+            self._on_line(line.lstrip())
 
     def _release(self) -> None:
         self.selector.close()

@@ -75,7 +75,7 @@ class CommandTrial:
                 self._logged.commit()
             # When tuner kills a program, `run` raises and gives no code. So this was the kernel, or a person.
             error = OutOfMemoryError if code in _KILLED else TunerError
-            raise error(_exit_message(code, arguments, program.last_lines))
+            raise error(_exit_message(code, arguments, program.last_lines, program.exception))
         if self._is_wandb:
             self._report_last_logged(
                 [run for run in offline_runs_in(context.get_trial_dir()) if run not in earlier_runs]
@@ -198,9 +198,9 @@ class _CheckpointLink:
         os.utime(self._link, (0, 1), follow_symlinks=False)
 
 
-def _exit_message(code: int, arguments: Sequence[str], last_lines: Sequence[str]) -> str:
+def _exit_message(code: int, arguments: Sequence[str], last_lines: Sequence[str], exception: str | None) -> str:
     how = f"exited with code {code}" if code > 0 else f"was killed: {signal.strsignal(-code)}"
-    cause = f": {last_lines[-1]}" if last_lines and code > 0 else ""
+    cause = f": {exception or last_lines[-1]}" if last_lines and code > 0 else ""
     if code in _KILLED:
         cause += ", perhaps for lack of memory"
     where = f"{project_copy.installed.note_for_error()}\n" if project_copy.installed else ""

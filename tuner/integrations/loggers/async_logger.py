@@ -35,7 +35,7 @@ class TrialSnapshot(NamedTuple):
 
     trial_id: str
     name: str
-    config: dict[str, Any]  # flat, and as it was at the start
+    config: dict[str, Any]  # flat; as it was at the start, or in the end the one that produced the value it counts by
     has_failed: bool
     detail: str
     best: Entry | None  # under scope="all": its best value and iteration, since trackers list only last values
@@ -103,9 +103,7 @@ class AsyncLogger(Callback):
         for result, config in results.rows:
             entry = _entry(results.state.trials[result.trial], result.result, config, result.time)
             self._entries[result.trial_id].append(entry)
-        finished = [
-            (self._snapshot(t), list(self._entries[t.trial_id])) for t in results.state.trials if t.status in FINISHED
-        ]
+        finished = [(self._snapshot(t), self._entries_of(t)) for t in results.state.trials if t.status in FINISHED]
         self._tasks.put(partial(self._catch_up, results, finished))
         self._thread = threading.Thread(target=self._work, args=[self._tasks], name="tuner-logger", daemon=True)
         self._thread.start()
@@ -167,7 +165,9 @@ class AsyncLogger(Callback):
         return TrialSnapshot(
             key,
             str(trial),
-            flatten(trial.created.config, objects=trial.info.objects),
+            flatten(
+                trial.counted_config if trial.status in FINISHED else trial.created.config, objects=trial.info.objects
+            ),
             trial.error is not None,
             trial.stop_detail or "",
             _best_of(trial, self._objective),
@@ -177,10 +177,23 @@ class AsyncLogger(Callback):
 
     def _align(self, trial: Trial) -> None:
         """Callbacks are not told of rewinds, so the trial's iteration shows them."""
-        entries, keys = self._entries[trial.trial_id], len(state_of(trial).created.config)
-        if self._entries.rewind(trial.trial_id, trial.iteration) or self._begun.get(trial.trial_id) != keys:
+        state = state_of(trial)
+        keys = len(state.created.config)
+        was_rewound = self._entries.rewind(trial.trial_id, trial.iteration)
+        if was_rewound or self._begun.get(trial.trial_id) != keys or _ends_with_another_config(state):
             self._begun[trial.trial_id] = keys
-            self._submit(partial(self._begin, self._snapshot(state_of(trial)), list(entries)))
+            self._submit(partial(self._begin, self._snapshot(state), self._entries_of(state)))
+
+    def _entries_of(self, trial: TrialState) -> list[Entry]:
+        """Where the parameters are no longer those of the start, the first steps say what they trained with."""
+        entries = list(self._entries[trial.trial_id])
+        if not _ends_with_another_config(trial):
+            return entries
+        first = _numbers(flatten(trial.created.config, "config/", trial.info.objects))
+        return [
+            each if first.keys() & each.values.keys() else each._replace(values={**first, **each.values})
+            for each in entries
+        ]
 
     def _catch_up(self, results: Results, finished: list[tuple[TrialSnapshot, list[Entry]]]) -> None:
         complete = self._connect(results)
@@ -227,5 +240,12 @@ def _best_of(trial: TrialState, objective: Objective) -> Entry | None:
 
 def _entry(trial: TrialState, result: dict[str, Any], config: dict[str, Any], at: float) -> Entry:
     changed = {} if same(config, trial.created.config) else flatten(config, "config/", trial.info.objects)
-    values = {k: v for k, v in {**flatten(result), **changed}.items() if type(v) in (int, float) and k != "timestamp"}
-    return Entry(result["training_iteration"], at, values)
+    return Entry(result["training_iteration"], at, _numbers({**flatten(result), **changed}))
+
+
+def _numbers(values: dict[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in values.items() if type(value) in (int, float) and name != "timestamp"}
+
+
+def _ends_with_another_config(trial: TrialState) -> bool:
+    return trial.status in FINISHED and not same(trial.counted_config, trial.created.config)

@@ -52,6 +52,7 @@ class MLflowCallback(AsyncLogger):
         client.update_run(self._parent_id, status="RUNNING")
         children = {run.data.tags.get(_TRIAL_TAG): run for run in self._runs_tagged(_PARENT_TAG, self._parent_id)}
         self._run_ids = {trial_id: run.info.run_id for trial_id, run in children.items()}
+        self._params = {trial_id: run.data.params for trial_id, run in children.items()}
         self._steps = {trial_id: int(run.data.metrics.get(_STEP, 0)) for trial_id, run in children.items()}
         return {trial_id for trial_id, run in children.items() if run.info.status in ("FINISHED", "FAILED")}
 
@@ -59,7 +60,10 @@ class MLflowCallback(AsyncLogger):
         from mlflow.entities import Param
 
         key = trial.trial_id
-        if self._steps.get(key, 0) > len(entries):  # MLflow cannot take a metric back, so the run is replaced
+        params = {_allowed(name): _as_text(value) for name, value in trial.config.items()}
+        has_changed = any(params.get(name, old) != old for name, old in self._params.get(key, {}).items())
+        # MLflow can neither take a metric back nor change a parameter, so the run is replaced.
+        if self._steps.get(key, 0) > len(entries) or has_changed:
             self._client.delete_run(self._run_ids.pop(key))
         if key not in self._run_ids:
             self._run_ids[key] = self._create(
@@ -68,7 +72,7 @@ class MLflowCallback(AsyncLogger):
             self._steps[key] = 0
         else:
             self._client.update_run(self._run_ids[key], status="RUNNING")
-        params = {_allowed(name): _as_text(value) for name, value in trial.config.items()}
+        self._params[key] = params
         self._client.log_batch(self._run_ids[key], params=[Param(*item) for item in params.items()])
         self._log(key, entries[self._steps[key] :])
 

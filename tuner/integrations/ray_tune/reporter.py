@@ -65,7 +65,9 @@ class CLIReporter:
         lines = ["== Status ==", f"Number of trials: {len(trials)}{total} ({counts})"]
         ranked = sorted(trials, key=self._score)
         if ranked and self._score(ranked[0]) < math.inf:
-            lines.append(f"Current best trial: {ranked[0]}, with {text.pairs(state_of(ranked[0]).current_config)}")
+            best = state_of(ranked[0])
+            config = best.last_config if self._metric and self._mode else best.counted_config
+            lines.append(f"Current best trial: {best}, with {text.pairs(config)}")
         if trials and (done or self._always_has_table):
             ordered = ranked if self._sorts else sorted(trials, key=lambda trial: _ORDER.index(trial.status))
             shown = ordered if done else ordered[: self._max_rows]
@@ -85,7 +87,7 @@ class CLIReporter:
         return score if trial.status is not Status.ERROR and math.isfinite(score) else math.inf
 
     def _table(self, trials: list[Trial]) -> Iterable[str]:
-        configs = [flatten(state_of(trial).current_config) for trial in trials]
+        configs = [flatten(state_of(trial).last_config) for trial in trials]
         results = [flatten(trial.last_result) for trial in trials]
         lasts = (last for trial in trials if (last := state_of(trial).last))
         own = dict.fromkeys(name for last in lasts for name in flatten(last.metrics) if name != "done")
