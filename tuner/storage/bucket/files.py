@@ -15,6 +15,7 @@ from tuner.model.checkpoint import Checkpoint
 from tuner.storage.bucket import transfers
 from tuner.storage.bucket.arrivals import Arrivals
 from tuner.storage.bucket.checkpoint import BucketCheckpoint
+from tuner.storage.bucket.client import Bucket
 from tuner.storage.bucket.commits import Committer
 from tuner.storage.bucket.logs import Logs
 from tuner.storage.bucket.mirror import Mirror, is_kept_by_tuner, mirrors_in
@@ -175,6 +176,9 @@ class BucketFiles(TrialFiles):
 
     def append_log(self, trial: int, name: str, text: str) -> None:
         self._logs.append(f"{trial_key(trial)}/{name}", text)
+
+    def end_of_log(self, trial: int, name: str, size: int) -> bytes:
+        return Bucket(self.root).read_from(f"{trial_key(trial)}/{name}", -size) or b""
 
     def end_logs(self, trial: int) -> None:
         for name in (OUTPUT_LOG, ERROR_LOG):
