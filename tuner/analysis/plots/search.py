@@ -99,7 +99,8 @@ def _slice(parameter: Parameter, points: Sequence[Point]) -> Iterator[Spec]:
 
 def parameter_axis(parameter: Parameter) -> Spec:
     if parameter.is_numeric:
-        return axis(parameter.name, **(style.LOG_SCALE if parameter.is_log else {}))
+        log_scale = {**style.LOG_SCALE, "nticks": 4}  # more labels would overlap in a narrow plot
+        return axis(parameter.name, **(log_scale if parameter.is_log else {}))
     ticks = list(enumerate(parameter.categories))[:: math.ceil(len(parameter.categories) / 12)]
     names = {"tickvals": [place for place, _ in ticks], "ticktext": [label(name, 14) for _, name in ticks]}
     return axis(parameter.name, range=[-0.5, len(parameter.categories) - 0.5], **names)
