@@ -65,7 +65,8 @@ def test_the_flag_overrides_the_default_scope(analyse, tmp_path):
 
 def test_plots_and_the_page_have_the_best_values(overfit):
     figure = overfit.plot_best_so_far()
-    assert (figure.data[0].y, figure.layout.yaxis.title.text) == ((1, 2, 7), "best loss")
+    values = sorted(y for trace in figure.data if trace.mode == "markers" for y in trace.y)
+    assert (values, figure.layout.yaxis.title.text) == ([1, 2, 7], "best loss")
     assert figure.data[0].hovertext[0].endswith("best loss 1 at iteration 2")
     [marks] = [trace for trace in overfit.plot_learning_curves().data if trace.name == "its best value"]
     assert (marks.x, marks.y) == ((2, 3, 1), (1, 2, 7))

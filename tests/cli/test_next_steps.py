@@ -195,3 +195,33 @@ def test_a_running_experiment_is_stopped(make):
         project.run(GRID)
     pasted[0].join()
     assert project.steps()[0].why.startswith("It was interrupted")
+
+
+def test_a_range_is_widened_after_the_time_budget_is_spent(make):
+    project, space = make(), {"x": tuner.loguniform(0.01, 1)}
+    project.run(space, num_samples=100)
+    assert len(project.run(space, num_samples=101, time_budget_s=1e-6, resume=True).trials) == 100
+    assert len(project.follow("lower bound").trials) > 100
+
+
+def test_an_optuna_objective_of_a_script_is_retried(make):
+    project, broken = make(), [1]
+
+    def objective(trial):
+        return trial.suggest_float("x", 0, 1) / (broken.pop() - 1 if broken else 1)
+
+    project.names["train"] = tuner.from_optuna(objective)
+    project.run({}, metric="value", num_samples=2)
+    project.names["train"] = objective
+    assert [trial.status for trial in project.follow("1 trial failed").trials] == ["TERMINATED"] * 2
+
+
+def test_the_finding_about_the_scope_gives_the_command_that_ranks_by_it(cli):
+    with tuner.Study(metric="loss", mode="min", path="exp") as study:
+        for curve in ([0.6, 0.309, 0.402], [0.5, 0.28, 0.55]):
+            trial = study.ask()
+            for loss in curve:
+                study.report(trial, loss)
+            study.tell(trial)
+    command = cli("explain", "exp").output.partition("To rank these trials so: ")[2].splitlines()[0]
+    assert cli(*shlex.split(command)[1:]).output.startswith("Best trial: t00001, loss=0.28")

@@ -11,16 +11,23 @@ from click.testing import CliRunner
 import tuner
 from tests.release import stored
 from tuner.cli import main
+from tuner.model.trial import state_of
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
 
 
 def essence(analysis):
+    """With each trial's latest config, which under PBT may be one that it was given after its last step."""
     history = analysis.history()
     return {
         "trials": [
-            [str(t.status), t.stop_detail, t.config["rate"], t.checkpoint and list(t.checkpoint.load())]
+            [
+                str(t.status),
+                t.stop_detail,
+                state_of(t).current_config["rate"],
+                t.checkpoint and list(t.checkpoint.load()),
+            ]
             for t in analysis.trials
         ],
         "rows": history[["trial_id", "training_iteration", "loss", "config/rate"]].values.tolist(),
