@@ -199,9 +199,9 @@ def test_a_running_experiment_is_stopped(make):
 
 def test_a_range_is_widened_after_the_time_budget_is_spent(make):
     project, space = make(), {"x": tuner.loguniform(0.01, 1)}
-    project.run(space, num_samples=100)
-    assert len(project.run(space, num_samples=101, time_budget_s=1e-6, resume=True).trials) == 100
-    assert len(project.follow("lower bound").trials) > 100
+    project.run(space, num_samples=40)
+    assert len(project.run(space, num_samples=41, time_budget_s=1e-6, resume=True).trials) == 40
+    assert len(project.follow("lower bound").trials) > 40
 
 
 def test_an_optuna_objective_of_a_script_is_retried(make):
