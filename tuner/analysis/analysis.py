@@ -136,10 +136,13 @@ class Analysis(Plots):
         return [(stint.start, stint.config) for stint in self.ancestry(trial)]
 
     def importance(self, metric: str | None = None) -> dict[str, float]:
-        """Each parameter's share of the variation in the metric among these trials, largest first."""
-        from tuner.analysis.importance import importance
+        """Each parameter's share of the variation in the metric at full length, largest first.
 
-        return importance(self._results.parameter_data(metric))
+        It warns if there is too little evidence for the shares.
+        """
+        from tuner.analysis.importance import checked_importance
+
+        return checked_importance(self._results, metric).shares
 
     def dataframe(self, metric: str | None = None, mode: str | None = None) -> pd.DataFrame:
         """A row for each trial: the last value of each metric; or its best result, if a metric is given or the

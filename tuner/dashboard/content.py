@@ -9,7 +9,7 @@ from typing import Any
 
 from tuner import text
 from tuner.analysis import interventions, summary
-from tuner.analysis.importance import MIN_TRIALS, importance
+from tuner.analysis.importance import importance_of
 from tuner.analysis.parameters import Parameter
 from tuner.analysis.plots import search, timeline, training
 from tuner.analysis.plots.style import Spec
@@ -89,10 +89,10 @@ def _plots(results: Results, has_ranking: bool) -> Iterator[tuple[str, bool, Spe
         if training.copies_in(results):
             yield "Lineage", False, training.lineage(results, data.ranking[0].trial.view)
             yield "Schedule of the best weights", False, training.schedule(results, data.ranking[0].trial.view)
-        if data.parameters and len(data.ranking) >= MIN_TRIALS:
-            shares = importance(data)
-            data = data._replace(parameters=sorted(data.parameters, key=lambda each: -shares[each.name]))
-            yield "Importance", False, search.importance_bars(shares)
+        shares, _, doubt = importance_of(results)
+        if shares:
+            data = data._replace(parameters=sorted(data.parameters, key=lambda each: -shares.get(each.name, 0)))
+            yield "Importance", False, search.importance_bars(shares, doubt)
     if state.trials:
         yield "Worker timeline", False, timeline.worker_timeline(results)
     if has_ranking and data.parameters:

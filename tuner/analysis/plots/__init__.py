@@ -38,9 +38,11 @@ class Plots:
         return _figure(search.slices(self._results.parameter_data(metric, mode)))
 
     def plot_importance(self, metric: str | None = None) -> Figure:
-        from tuner.analysis.importance import importance
+        """The shares of `importance()`. Where there is too little evidence they are grey, under a line that says so."""
+        from tuner.analysis.importance import checked_importance
 
-        return _figure(search.importance_bars(importance(self._results.parameter_data(metric))))
+        found = checked_importance(self._results, metric)
+        return _figure(search.importance_bars(found.shares, found.doubt))
 
     def plot_timeline(self) -> Figure:
         """What each worker ran, and when."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 
 from tuner.analysis.interventions import changes_in, trained_longer
@@ -127,17 +128,22 @@ def _ticks_of(parameter: Parameter, heights: Mapping[int, float], place: int) ->
     return [{"x": place, "y": height, "text": label(text, 14), **looks, **backing} for height, text in texts.items()]
 
 
-def importance_bars(shares: Mapping[str, float]) -> Spec:
+def importance_bars(shares: Mapping[str, float], doubt: str | None = None) -> Spec:
     names = list(shares)[:_MAX_PARAMETERS]
     places = list(range(len(names)))
     bars = {
         "type": "bar", "orientation": "h", "x": [shares[name] for name in names], "y": places, "hoverinfo": "skip",
         "text": [f"{shares[name]:.0%}" for name in names], "textposition": "outside", "cliponaxis": False,
-        "marker": {"color": style.BLUE},
+        "marker": {"color": style.GREY if doubt else style.BLUE},
     }  # fmt: skip
     y_axis = axis(tickvals=places, ticktext=[f"{label(name)} " for name in names], autorange="reversed", showgrid=False)
     x_axis = axis("share of the variation", tickformat=".0%", range=[0, 1.12 * max(shares.values(), default=0) or 1])
-    return figure([bars], max(340, 24 * len(names)), xaxis=x_axis, yaxis=y_axis)
+    spec = figure([bars], max(340, 24 * len(names)), xaxis=x_axis, yaxis=y_axis)
+    if doubt:
+        lines = [label(line, 60) for line in textwrap.wrap(doubt, 60)]
+        spec["layout"]["title"] = {"text": "<br>".join(lines), "font": {"size": 12}, "x": 0.01, "y": 0.95}
+        spec["layout"]["margin"]["t"] += 16 * len(lines)
+    return spec
 
 
 def pareto_front(results: Results, x: str | None = None, y: str | None = None) -> Spec:
