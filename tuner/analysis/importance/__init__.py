@@ -128,7 +128,7 @@ def _doubt(seen: Observations, errors: Array, inputs: int, metric: str) -> str |
     judged = (seen.rung == 0) & ~seen.is_wild
     explained = 1 - np.mean(errors[judged] ** 2) / (seen.value[judged].var() or 1)
     # The kernel was fitted to these same trials, so some is explained by chance: more with more inputs.
-    by_chance = 1 - math.exp(-(12 + 2 * inputs) / judged.sum())
+    by_chance = 1 - math.exp(-(14 + 3.5 * inputs) / judged.sum())
     if explained < max(_LEAST_EXPLAINED, by_chance):
         return (
             f"There is too little evidence: the parameters predict only {max(explained, 0):.0%} of the variation in "
