@@ -1,6 +1,6 @@
 """tuner's parameter importance beside Optuna's evaluators, on the same trials of functions with known shares.
 
-    python -m benchmarks.importance [--trials 100] [--seeds 5] [--functions additive ishigami]
+    python -m benchmarks.importance [--trials 100] [--seeds 3] [--functions additive ishigami]
 
 The true shares are total effects at full length, scaled to sum to 1. An error is the largest over the parameters.
 """
@@ -146,7 +146,7 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=100)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--functions", nargs="+", choices=FUNCTIONS, default=list(FUNCTIONS))
     arguments = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)

@@ -313,7 +313,7 @@ def test_the_shares_are_of_the_space_and_not_of_where_a_searcher_went(searcher):
 
 def test_a_large_search_is_sampled():
     found = found_in(told(ABC, linear, 500))
-    assert found.shares == SHARES and "360 of the 500 trials" in found.notes[-1]
+    assert found.shares == SHARES and "300 of the 500 trials" in found.notes[-1]
 
 
 @pytest.mark.parametrize(("trials", "parameters"), [(8, 10), (20, 2), (30, 6), (100, 4)])

@@ -14,6 +14,7 @@ from tuner.search.surrogates.cube import Array
 from tuner.space.domains import Choice, Domain, Grid, Searchable
 
 _DEGREE = 12
+_JUMPS = np.arange(1, 20) / 20  # for thresholds, around which polynomials would ripple
 _MARGIN = 0.1  # of a range: how far beyond the values tried the model is trusted
 _GRID = (np.arange(200) + 0.5) / 200
 
@@ -28,8 +29,9 @@ class Input:
 
     @property
     def degrees(self) -> Array:
-        """Of each feature. Categories all count as linear."""
-        own = np.arange(1, _DEGREE + 1) if self.parameter.is_numeric else np.ones(len(self.draws))
+        """Of each feature. Categories all count as linear, and jumps have degree 0."""
+        numeric = np.append(np.arange(1, _DEGREE + 1), np.zeros(len(_JUMPS)))
+        own = numeric if self.parameter.is_numeric else np.ones(len(self.draws))
         return np.append(own, [1] if self.was_absent else [])
 
     def features(self, values: Array) -> Array:
@@ -41,9 +43,10 @@ class Input:
     def _basis(self, values: Array) -> Array:
         if not self.parameter.is_numeric:
             return np.sqrt(len(self.draws)) * (values[:, None] == self.draws)
-        return (np.polynomial.legendre.legvander(2 * values - 1, _DEGREE) * np.sqrt(2 * np.arange(_DEGREE + 1) + 1))[
-            :, 1:
-        ]
+        polynomials = np.polynomial.legendre.legvander(2 * values - 1, _DEGREE) * np.sqrt(
+            2 * np.arange(_DEGREE + 1) + 1
+        )
+        return np.hstack([polynomials[:, 1:], 2 * (values[:, None] > _JUMPS)])
 
     def where_on(self, values: Array, parent_values: Array) -> Array:
         """NaN where it was off in the trial whose parent's value is nearest."""

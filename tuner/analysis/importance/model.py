@@ -19,13 +19,20 @@ from scipy.special import expit
 
 from tuner.search.surrogates.cube import Array
 
-_EVALUATIONS = 100  # a cost cap
 _MEAN_VARIANCE = 10  # of each rung's own mean
 _LEAST_NOISE = 1e-4  # of a rung's variance. If the fitted scale could lower it, exact data would drive that to 0
 _MOMENTUM = 0.9  # an effect that grew or shrank from one rung to the next tends to go on so
-_STEP_SCALE, _STEP_FREEDOM = 0.2, 1.5  # of Student's t: most effects keep their size, and a few vanish or appear
+# The steps in size have Student's t as their prior: most effects keep their size, and a few vanish or appear.
+_STAGES = [((0.2, 1.5), 45), ((0.05, 0.5), 25)]  # its scale and degrees of freedom, and a cap on evaluations
 # Normal priors (mean, sd), on the logarithm of a variance or the logit of a fraction. One for each input:
-_OWN_PRIORS = {"size": (-3, 2.5), "decay": (-1, 1.5), "bend": (0, 1.5), "interaction": (0, 2), "drift": (-3.5, 2.5)}
+_OWN_PRIORS = {
+    "size": (-3, 2.5),
+    "decay": (-1, 1.5),  # from one degree to the next
+    "bend": (0, 1.5),  # of all degrees above the first
+    "jumps": (-7, 3),
+    "interaction": (0, 2),
+    "drift": (-3.5, 2.5),  # how much the effect's shape changes from one rung to the next
+}
 _SHARED_PRIORS = {"product": (-2.5, 2), "noise": (-4, 3), "steady": (-4, 3), "seed": (-5, 3), "wild": (-1, 3)}
 _RUNG_PRIORS = {"scale_steps": (0, 1.5), "noise_steps": (0, 0.6)}  # from one rung to the next
 
@@ -57,6 +64,7 @@ class RungProcess:
         self._rung_gaps = np.abs(np.subtract.outer(np.arange(rungs), np.arange(rungs)))
         self._same_config = seen.config[:, None] == seen.config
         self._means = _MEAN_VARIANCE * self._at_rung @ self._at_rung.T
+        self._parts = np.empty((inputs, 3, *self._means.shape))  # reused by every evaluation
         self._floor = (
             _LEAST_NOISE * np.clip([seen.value[seen.rung == r].var() for r in range(rungs)], 1e-3, 1)[seen.rung]
         )
@@ -73,11 +81,12 @@ class RungProcess:
         self._fit(np.append(self._prior_mean, np.zeros(inputs * (rungs - 1))))
 
     def _fit(self, start: Array) -> None:
-        options = {"maxfun": _EVALUATIONS, "maxiter": _EVALUATIONS, "ftol": 1e-5, "maxcor": 30}
-        found = minimize(
-            self._loss, start, jac=True, method="L-BFGS-B", bounds=[(-16, 9)] * len(start), options=options
-        )
-        self._loss(found.x)  # which leaves the fit in place
+        """A sharp prior from the start would hold the steps at 0, so it only follows a wide one."""
+        vector, bounds = start, [(-16, 9)] * len(start)
+        for prior, evaluations in _STAGES if self._rung_gaps.any() else _STAGES[:1]:
+            options = {"maxfun": evaluations, "maxiter": evaluations, "ftol": 1e-5, "maxcor": 30}
+            vector = minimize(self._loss, vector, prior, "L-BFGS-B", jac=True, bounds=bounds, options=options).x
+        self._loss(vector, *prior)  # which leaves the fit in place
 
     def errors(self) -> Array:
         """Of the prediction of each result from the results of all other configs."""
@@ -110,10 +119,11 @@ class RungProcess:
         sizes = np.exp((named["size"][:, None] + steps @ self._from_steps.T) / 2)
         for index, degrees in enumerate(self._degrees):
             spectrum = expit(named["decay"][index]) ** (degrees - 1) * np.exp(named["bend"][index] * (degrees > 1))
+            spectrum[degrees == 0] = np.exp(named["jumps"][index])
             across_rungs = np.outer(sizes[index], sizes[index]) * expit(-named["drift"][index]) ** self._rung_gaps
             yield _Effect(spectrum / spectrum.sum(), across_rungs, np.exp(named["interaction"][index]))
 
-    def _loss(self, vector: Array) -> tuple[float, Array]:
+    def _loss(self, vector: Array, step_scale: float, freedom: float) -> tuple[float, Array]:
         """The negative log posterior, and its gradient."""
         named, seen, at_rung = {name: vector[slot] for name, slot in self._slots.items()}, self._seen, self._at_rung
         effects = list(self._effects_of(named))
@@ -122,15 +132,15 @@ class RungProcess:
         noise = np.exp(named["noise"] + self._summed @ named["noise_steps"])[seen.rung]
         unscaled = (steady + self._floor) / scales**2  # the noise that does not shrink or grow with the effects
 
-        covariance, product, parts = self._means + seed * self._same_config, np.ones_like(self._means), []
-        for features, effect in zip(self._features, effects, strict=True):
-            shape, size = (features * effect.spectrum) @ features.T, at_rung @ effect.across_rungs @ at_rung.T
-            factor = shape * size
+        covariance, product = self._means + seed * self._same_config, np.ones_like(self._means)
+        for features, effect, (shape, size, factor) in zip(self._features, effects, self._parts, strict=True):
+            np.matmul(features * effect.spectrum, features.T, out=shape)
+            np.matmul(at_rung @ effect.across_rungs, at_rung.T, out=size)
+            np.multiply(shape, size, out=factor)
             covariance += factor
             factor *= effect.interaction
             factor += 1
             product *= factor
-            parts.append((shape, size, factor))
         covariance += product_variance * (product - 1)
         covariance.flat[:: len(noise) + 1] += noise + unscaled + wild * seen.is_wild
         cholesky, failed = lapack.dpotrf(covariance, lower=True, clean=True)
@@ -154,7 +164,7 @@ class RungProcess:
         of["noise"][:], of["steady"][:] = slope.diagonal() @ noise, steady * slope.diagonal() @ scales**-2
         of["noise_steps"][:] = (slope.diagonal() * noise) @ at_rung @ self._summed
         of["scale_steps"][:] = ((1 - values * weights) / 2 - slope.diagonal() * unscaled) @ at_rung @ self._from_steps
-        for index, (effect, (shape, size, factor)) in enumerate(zip(effects, parts, strict=True)):
+        for index, (effect, (shape, size, factor)) in enumerate(zip(effects, self._parts, strict=True)):
             features, degrees, spectrum = self._features[index], self._degrees[index], effect.spectrum
             in_kernel = np.divide(through_product, factor, out=factor)
             of["interaction"][index] = through_product.sum() - in_kernel.sum()
@@ -168,10 +178,10 @@ class RungProcess:
             of["drift"][index] = -expit(named["drift"][index]) * np.vdot(by_rungs, self._rung_gaps)
             by_feature = ((size @ features) * features).sum(axis=0) * spectrum
             by_feature -= spectrum * by_feature.sum()  # since the spectrum sums to 1
-            of["decay"][index] = expit(-named["decay"][index]) * by_feature @ (degrees - 1)
-            of["bend"][index] = by_feature @ (degrees > 1)
+            of["decay"][index] = expit(-named["decay"][index]) * by_feature @ np.maximum(degrees - 1, 0)
+            of["bend"][index], of["jumps"][index] = by_feature @ (degrees > 1), by_feature @ (degrees == 0)
 
         z, steps = (vector[: len(self._prior_mean)] - self._prior_mean) / self._prior_sd, named["size_steps"]
-        width = _STEP_FREEDOM * _STEP_SCALE**2
-        loss += z @ z / 2 + (_STEP_FREEDOM + 1) / 2 * np.log1p(steps**2 / width).sum()
-        return float(loss), gradient + np.append(z / self._prior_sd, (_STEP_FREEDOM + 1) * steps / (width + steps**2))
+        width = freedom * step_scale**2
+        loss += z @ z / 2 + (freedom + 1) / 2 * np.log1p(steps**2 / width).sum()
+        return float(loss), gradient + np.append(z / self._prior_sd, (freedom + 1) * steps / (width + steps**2))

@@ -21,7 +21,7 @@ from tuner.search.surrogates.cube import Array
 from tuner.text import counted
 
 MIN_TRIALS = 5
-_MAX_RESULTS = 360  # a cost cap, as is the next
+_MAX_RESULTS = 300  # a cost cap, as is the next
 _MAX_EARLY_RUNGS = 4
 _RUNG_RATIO = 1.5  # lengths that are closer than this say much the same
 
