@@ -120,7 +120,7 @@ def _switched(drawn: dict[Input, Array]) -> dict[Input, Array]:
 
 
 def _doubt(seen: Observations, errors: Array, inputs: int, metric: str) -> str | None:
-    configs, at_top = len(set(seen.config)), np.count_nonzero(seen.rung == seen.rung.max())
+    configs, at_top = len(set(seen.config)), int(np.count_nonzero(seen.rung == seen.rung.max()))
     advice = "The shares may be far off. Run more trials."
     if configs < _TRIALS_PER_INPUT * (inputs + 1):
         return f"There is too little evidence: {configs} trials for {counted(inputs, 'parameter')}. {advice}"
@@ -128,7 +128,7 @@ def _doubt(seen: Observations, errors: Array, inputs: int, metric: str) -> str |
     judged = (seen.rung == 0) & ~seen.is_wild
     explained = 1 - np.mean(errors[judged] ** 2) / (seen.value[judged].var() or 1)
     # The kernel was fitted to these same trials, so some is explained by chance: more with more inputs.
-    by_chance = 1 - math.exp(-(14 + 3.5 * inputs) / judged.sum())
+    by_chance = 1 - math.exp(-(16 + 5 * inputs) / judged.sum())
     if explained < max(_LEAST_EXPLAINED, by_chance):
         return (
             f"There is too little evidence: the parameters predict only {max(explained, 0):.0%} of the variation in "

@@ -78,7 +78,7 @@ def inputs_of(parameters: Sequence[Parameter], trials: Sequence[int]) -> tuple[l
 
 def _input(parameter: Parameter, trials: Sequence[int], places: Array, parent: Input | None) -> Input:
     is_on = ~np.isnan(places)
-    was_absent = parent is None and 0 < np.count_nonzero(np.diff(is_on)) <= 2
+    was_absent = parent is None and np.count_nonzero(np.diff(is_on)) in (1, 2)
     if not parameter.is_numeric:
         return Input(parameter, places, np.unique(places[is_on]), parent, was_absent)
     groups, values = [is_on], np.array([parameter.values.get(trial) for trial in trials], dtype=object)
@@ -112,8 +112,7 @@ def _scaled(values: list[Any], domains: Sequence[Domain]) -> tuple[Array, Array]
         return places, draws[(places.min() - _MARGIN <= draws) & (draws <= places.max() + _MARGIN)]
     _, index, counts = np.unique(np.array(values, dtype=float), return_inverse=True, return_counts=True)
     if domains and all(isinstance(each, Choice | Grid) for each in domains):
-        counts = np.ones(len(counts))
-        ranks = (counts.cumsum() - 0.5) / len(counts)
+        ranks = (np.arange(len(counts)) + 0.5) / len(counts)
         return ranks[index], ranks
     places = ((counts.cumsum() - counts / 2) / len(values))[index]
     return places, places

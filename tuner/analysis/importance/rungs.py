@@ -173,7 +173,7 @@ def _sample(table: Array) -> Array:
 
 
 def _basis(curves: Sequence[_Curve], lengths: list[float], table: Array, rows: Array, noun: str) -> Iterator[str]:
-    at_top, usable = (np.count_nonzero(~np.isnan(each).all(axis=1)) for each in (table[:, -1:], table))
+    at_top, usable = (int(np.count_nonzero(~np.isnan(each).all(axis=1))) for each in (table[:, -1:], table))
     ends = sorted({curve.iterations[-1] for curve in curves if curve.is_full})
     if not ends:
         yield f"No trial has reached full length, so it is about iteration {lengths[-1]}, from {counted(at_top, noun)}."
