@@ -9,7 +9,7 @@ from typing import Any
 
 from tuner import text
 from tuner.analysis import interventions, summary
-from tuner.analysis.importance import MIN_TRIALS, importance
+from tuner.analysis.importance import importance_of
 from tuner.analysis.parameters import Parameter
 from tuner.analysis.plots import search, timeline, training
 from tuner.analysis.plots.style import Spec
@@ -84,21 +84,21 @@ def _plots(results: Results, has_ranking: bool) -> Iterator[tuple[str, bool, Spe
         data = results.parameter_data()
         if len(state.objective) > 1:
             yield "Pareto front", False, search.pareto_front(results)
-        yield "Best so far", False, search.best_so_far(data, state)
+        yield "Best so far", False, search.best_so_far(results, data)
         if any(trial.iteration > 1 for trial in state.trials):
             yield "Learning curves", False, training.learning_curves(results, data)
         if training.copies_in(results):
             yield "Lineage", False, training.lineage(results, data.ranking[0].trial.view)
             yield "Schedule of the best weights", False, training.schedule(results, data.ranking[0].trial.view)
-        if data.parameters and len(data.ranking) >= MIN_TRIALS:
-            shares = importance(data)
-            data = data._replace(parameters=sorted(data.parameters, key=lambda each: -shares[each.name]))
-            yield "Importance", False, search.importance_bars(shares)
+        shares, _, doubt = importance_of(results)
+        if shares:
+            data = data._replace(parameters=sorted(data.parameters, key=lambda each: -shares.get(each.name, 0)))
+            yield "Importance", False, search.importance_bars(shares, doubt)
     if state.trials:
         yield "Worker timeline", False, timeline.worker_timeline(results)
     if has_ranking and data.parameters:
-        yield "Parallel coordinates", True, search.parallel_coordinates(data)
-        yield f"{data.title} against each parameter", True, search.slices(data)
+        yield "Parallel coordinates", True, search.parallel_coordinates(results, data)
+        yield f"{data.title} against each parameter", True, search.slices(results, data)
 
 
 def _table(results: Results, ranks: dict[TrialState, int]) -> dict[str, Any]:
