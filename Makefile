@@ -5,7 +5,7 @@ CORE := .venv/.core
 INSTALLED := .venv/.installed
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: install browser minio demo test test-backends lint
+.PHONY: install browser minio node demo test test-backends lint
 
 install: $(INSTALLED) browser minio
 
@@ -52,8 +52,13 @@ $(BACKENDS)/.installed:
 test-backends: $(BACKENDS)/.installed
 	$(BACKENDS)/bin/python -m pytest tests/backends/test_backends.py $(ARGS)
 
-lint: $(INSTALLED)
+# Biome checks the page's scripts and style.
+node:
+	@command -v npx >/dev/null || { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq --no-install-recommends npm; }
+
+lint: $(INSTALLED) node
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npx --yes @biomejs/biome@2.6.12 ci --error-on-warnings

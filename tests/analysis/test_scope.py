@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import tuner
 from tuner.analysis.analysis import results_of
 from tuner.cli import main
-from tuner.dashboard.content import content_of
+from tuner.dashboard.content_route import content_of
 from tuner.schedulers import PopulationBasedTrainingReplay
 
 

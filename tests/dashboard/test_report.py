@@ -1,6 +1,7 @@
 """The report, in a real browser."""
 
 import ast
+import itertools
 import json
 import math
 import re
@@ -279,6 +280,11 @@ def test_a_large_search_is_paged_and_sampled_and_says_what_is_left_out(page, tmp
     expect(page.locator("dialog")).to_contain_text(f"tuner explain {tmp_path} {worst}")
 
 
+UNTIL_SCROLLED = """async before => {
+    while (scrollY <= before) await new Promise(requestAnimationFrame);
+}"""
+
+
 def brightness(colour):
     return sum(map(int, re.findall(r"\d+", colour)[:3]))
 
@@ -300,7 +306,7 @@ def test_on_a_phone_it_fits_and_scrolls_and_the_good_stand_out(new_page, search,
     for name in ("config/lr", "config/batch"):
         assert plot(page, name).locator(".canvas").bounding_box()["width"] > 300
         boxes = [tick.bounding_box() for tick in plot(page, name).locator(".xtick").all()]
-        assert len(boxes) > 1 and all(a["x"] + a["width"] < b["x"] for a, b in zip(boxes, boxes[1:], strict=False))
+        assert len(boxes) > 1 and all(a["x"] + a["width"] < b["x"] for a, b in itertools.pairwise(boxes))
     touch = page.context.new_cdp_session(page)
     for name in ("parallel", "progress"):
         (x, y), before = (
@@ -314,10 +320,7 @@ def test_on_a_phone_it_fits_and_scrolls_and_the_good_stand_out(new_page, search,
         for kind, offset in (("Start", 0), ("Move", 30), ("Move", 120), ("End", None)):
             points = [] if offset is None else [{"x": x, "y": y - offset}]
             touch.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
-        page.evaluate(
-            "before => new Promise(done => { const look = () => scrollY > before ? done() : requestAnimationFrame(look); look(); })",
-            before,
-        )
+        page.evaluate(UNTIL_SCROLLED, before)
     assert "#" not in page.url and page.evaluate("document.documentElement.scrollWidth") == 390
     page.goto(f"{page.url}#open=1")
     expect(page.locator("dialog pre.error")).to_be_visible()

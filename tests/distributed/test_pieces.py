@@ -24,7 +24,7 @@ from tuner.distributed import (
 from tuner.distributed.backends.base import Endpoint
 from tuner.distributed.backends.tensorflow import TensorFlow
 from tuner.distributed.backends.torch import Torch
-from tuner.errors import InputError, TunerError
+from tuner.errors import InputError
 from tuner.execution.trial.failures import OutOfMemoryError
 
 ONE = np.ones(2, np.float32)
@@ -112,13 +112,16 @@ def test_the_environment_reaches_this_nodes_workers_without_going_through_ray(mo
 
 
 @pytest.mark.parametrize(
-    ("error", "kind"),
-    [(ray.exceptions.OutOfMemoryError("killed"), OutOfMemoryError), (ray.exceptions.ActorDiedError(), TunerError)],
+    ("error", "words"),
+    [
+        (ray.exceptions.OutOfMemoryError("killed"), "Ray killed rank 1"),
+        (ray.exceptions.ActorDiedError(), "rank 1 died"),
+    ],
 )
-def test_a_rank_that_ray_killed_for_memory_is_told_from_one_that_crashed(monkeypatch, error, kind):
+def test_a_rank_that_ray_killed_for_memory_is_told_from_one_that_crashed(monkeypatch, error, words):
     call = Future()
     call.set_exception(error)
     call.future = lambda: call
     monkeypatch.setattr(ray, "get", Future.result)
     cause = parallel._root_cause({1: call})
-    assert type(cause) is kind and "rank 1" in str(cause)
+    assert type(cause) is OutOfMemoryError and words in str(cause)  # the kernel's kill looks like a crash to Ray

@@ -10,7 +10,7 @@ from tuner.analysis import leaders, tables
 from tuner.analysis.lineage import Stint
 from tuner.analysis.notebook import summary_html
 from tuner.analysis.plots import Plots
-from tuner.analysis.ranking import OWN_SCOPE, Best, counted_config, scores_of
+from tuner.analysis.ranking import OWN_SCOPE, Best, scores_of
 from tuner.analysis.results import Results
 from tuner.common.validators import checked, whole
 from tuner.common.values import copy_config
@@ -76,7 +76,7 @@ class Analysis(Plots):
     def get_all_configs(self) -> dict[str, dict[str, Any]]:
         """By trial id, the config that produced the value that the trial counts by."""
         objects, trials = self._results.state.info.objects, self._results.state.trials
-        return {trial.trial_id: typed(copy_config(counted_config(trial), objects), objects) for trial in trials}
+        return {trial.trial_id: typed(copy_config(trial.counted_config, objects), objects) for trial in trials}
 
     def get_last_checkpoint(self, trial: Trial | str | None = None) -> Checkpoint | None:
         if trial is None:

@@ -68,10 +68,6 @@ def counted_iteration(trial: TrialState, scope: str) -> int:
     return trial.scored.iteration if trial.scored and scope == "all" else trial.iteration
 
 
-def counted_config(trial: TrialState) -> dict[str, Any]:
-    return trial.counted_config
-
-
 def rank_entry(trial: TrialState, rows: Sequence[Row], objective: Objective, scope: str) -> RankedTrial | None:
     scored = [RankedTrial(scores, trial, row) for row in rows if (scores := scores_of(row.result, objective))]
     if not scored:

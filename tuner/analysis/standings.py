@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from tuner import text
 from tuner.analysis.noise import standard_error
-from tuner.analysis.ranking import RankedTrial, counted_config, own_entry, ranked
+from tuner.analysis.ranking import RankedTrial, own_entry, ranked
 from tuner.common.keys import flatten
 from tuner.model.objective import Objective, number_in
 from tuner.model.outcome import Outcome, outcome_of
@@ -55,7 +55,7 @@ class Standings:
             ("time", [text.duration(trial.last.total_s) if trial.last else "" for trial in trials]),
             *(self._value_columns(trials) if self.repeats == 1 else self._mean_columns(trials)),
         ]
-        return own, config_columns([flatten(counted_config(each), objects=each.info.objects) for each in trials])
+        return own, config_columns([flatten(each.counted_config, objects=each.info.objects) for each in trials])
 
     def _value_columns(self, trials: Sequence[TrialState]) -> list[Column]:
         is_best, columns = any(map(text.earlier_best, trials)), []

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tuner.analysis.ranking import best_from, counted_config
+from tuner.analysis.ranking import best_from
 from tuner.analysis.results import Results
 from tuner.common.keys import flatten
 from tuner.model.history import Row
@@ -35,7 +35,7 @@ def trial_rows(results: Results, best_by: Objective | None = None) -> list[Flat]
     is_taken = any("outcome" in metrics for metrics in curves.by_trial.values())
     table = []
     for trial in trials:
-        result, config = ({} if best_by else trial.view.last_result), counted_config(trial)
+        result, config = ({} if best_by else trial.view.last_result), trial.counted_config
         if trial in best:
             result, config = best[trial].metrics, best[trial].config
         result, iteration = flatten(result), result.get("training_iteration")

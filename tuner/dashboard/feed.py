@@ -25,7 +25,7 @@ class Feed:
     """A cursor names the reading of the journal and the last change that a page has seen."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self._is_stale = store, False
         self._start()
 
     def refresh(self) -> None:

@@ -46,6 +46,7 @@ def report_content(store: Store, includes_output: bool = False) -> dict[str, Any
     for noun, kept in (("curves", curves), ("details", details), ("output", outputs if includes_output else trials)):
         if len(kept) < len(trials):
             left_out.append(f"the {noun} of {len(trials) - len(kept):,} trials, the worst first")
+    live.results.curves = live.curves
     if not live.results.writer:
         live.state.mark_abandoned()
     return {

@@ -10,7 +10,7 @@ from tuner import text
 from tuner.analysis.live import LiveResults
 from tuner.analysis.noise import standard_error
 from tuner.analysis.parameters import Parameters
-from tuner.analysis.ranking import counted_config, counted_iteration, order_of
+from tuner.analysis.ranking import counted_iteration, order_of
 from tuner.common.values import copy_config, same
 from tuner.dashboard.cells import as_json, as_python, config_cell, metric_cell, number_cell
 from tuner.dashboard.output import without_output
@@ -34,12 +34,12 @@ def row_of(live: LiveResults, parameters: Parameters, trial: TrialState) -> dict
     if trial.scored:
         metrics.update({name: number_in(trial.scored, name) for name in objective.metrics})
     at = trial.scored.iteration if trial.scored else counted
-    row = {
+    row: dict[str, Any] = {
         "number": trial.number,
         "name": trial.created.name,
         "outcome": live.outcome_of(trial),
         "reason": trial.stop_detail and text.short(without_output(trial.stop_detail), 300),
-        "config": {k: config_cell(v) for k, v in parameters.values_of(trial, counted_config(trial)).items()},
+        "config": {k: config_cell(v) for k, v in parameters.values_of(trial, trial.counted_config).items()},
         "metrics": {name: metric_cell(value) for name, value in metrics.items()},
         "iterations": trial.iteration,
         "at": at,
@@ -75,12 +75,12 @@ def curve_of(live: LiveResults, trial: TrialState, metric: str, limit: int) -> l
 
 
 def details_of(live: LiveResults, trial: TrialState, shows_output: bool) -> dict[str, Any]:
-    files, objects, config = live.results.files, trial.info.objects, counted_config(trial)
+    files, objects, config = live.results.files, trial.info.objects, trial.counted_config
     point = trial.point_for(trial.scored) if trial.scored else trial.point_before(trial.iteration)
     latest = trial.point_before(trial.iteration)
     story, failures = live.stories.lines.get(trial.number, []), live.stories.failures.get(trial.number, [])
     is_abandoned = trial.stop_reason is None and not live.results.writer
-    told = {
+    told: dict[str, Any] = {
         "ending": f"waiting, at iteration {trial.iteration}" if is_abandoned else _brief(text.outcome_of(trial)),
         "story": [
             *(["(`tuner explain` has what came before)"] if len(story) > _MAX_STORY else []),

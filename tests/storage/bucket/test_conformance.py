@@ -171,3 +171,28 @@ def test_a_request_is_either_taken_or_withdrawn(place):
         stale = sender.send({"n": 3})
     with begun(place):
         assert not sender.is_open(stale)
+
+
+def test_a_reader_follows_the_journal_and_reads_the_end_of_a_log(place, monkeypatch):
+    def check():
+        whole = store_at(place).read_journal().tail(0)
+        for offset in (0, 7, len(whole) // 2, len(whole) - 1, len(whole), len(whole) + 5):
+            assert store_at(place).read_journal_from(offset) == whole[offset:]
+
+    with begun(place) as store:
+        for text in ("long" * 500, "short"):  # which makes two parts
+            store.append(Notice(text, time=1.0))
+            sync(store)
+        store.files.append_log(0, "output.log", "first\nlast")
+        check()
+        with monkeypatch.context() as elsewhere:
+            elsewhere.setenv("TUNER_SPOOL_DIR", "/nonexistent")
+            check()
+    check()
+    files = store_at(place).files
+    assert [files.end_of_log(trial, "output.log", size) for trial, size in ((0, 4), (0, 99), (1, 4))] == [
+        b"last",
+        b"first\nlast",
+        b"",
+    ]
+    assert store_at(place.rpartition("/")[0]).experiments_inside() == ["exp"]

@@ -8,6 +8,7 @@ import { checkpointLines, configBlock, copyable, listOf, trialLink, withLinks } 
 const CAVEATS = {
   "stopped early": "It was stopped early, so this is not its value at full length.",
   "cut short": "It was cut short, so this is not its value at full length.",
+  diverged: "It diverged later.",
   running: "It is still running.",
   paused: "It is paused.",
   waiting: "It has not finished.",
@@ -39,7 +40,14 @@ export function answer(experiment) {
       element("p", costOf(experiment, winner)),
       winner && [checkpointLines(overview.best, winner)],
     ),
-    winner && element("section.card", { id: "best-config" }, configBlock(element("h2", "Best config"), overview.best), insights?.lineage?.stints.length > 1 && element("p.note", "Its weights were trained with other configs before this one. The last plots show those.")),
+    winner &&
+      element(
+        "section.card",
+        { id: "best-config" },
+        configBlock(element("h2", "Best config"), overview.best),
+        insights?.lineage?.stints.length > 1 &&
+          element("p.note", "Its weights were trained with other configs before this one. The last plots show those."),
+      ),
     listOf(
       "What to do next",
       steps.map(({ why, command }) => [linked(why), command && copyable(command)]),

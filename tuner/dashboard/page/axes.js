@@ -19,7 +19,12 @@ export function columnAxis(column, trials, last) {
   const { key, label: title, options } = column;
   if (options && (!column.isNumeric || column.isDiscrete)) {
     const places = new Map(options.map((option, index) => [option, index]));
-    return { key: `${key} options`, title, scale: categorical(options), at: (trial) => places.get(exactText(column.cell(trial))) };
+    return {
+      key: `${key} options`,
+      title,
+      scale: categorical(options),
+      at: (trial) => places.get(exactText(column.cell(trial))),
+    };
   }
   const values = cells.map(numberIn).filter(Number.isFinite);
   if (key.startsWith("result/") || key.startsWith("mean/")) {

@@ -67,7 +67,8 @@ export class Controls {
     const statuses = OUTCOMES.filter(
       (outcome) => present.has(outcome) || query.optionsOf(experiment.status).includes(outcome),
     );
-    const hasFewOptions = ({ options, isNumeric, isDiscrete }) => options?.length <= MAX_OPTIONS && (isDiscrete || !isNumeric);
+    const hasFewOptions = ({ options, isNumeric, isDiscrete }) =>
+      options?.length <= MAX_OPTIONS && (isDiscrete || !isNumeric);
     fill(
       this.options,
       group(

@@ -23,7 +23,7 @@ const LAYERS = Object.values(BANDS); // the last is drawn on top
 const DASHES = ["solid", "dash", "dot", "dashdot", "longdash"];
 
 export function lookOf(trial) {
-  return BANDS[hasGoneWrong(trial) ? "wrong" : (trial.band ?? "other")];
+  return BANDS[hasGoneWrong(trial) && trial.band !== "best" ? "wrong" : (trial.band ?? "other")];
 }
 
 /** For the few lines that a legend tells apart. */

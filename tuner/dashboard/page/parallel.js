@@ -125,7 +125,8 @@ function bandsOf({ scale, heightAt, column }, query) {
   return query.termsOf(column).flatMap(({ low, high, options = [] }) => {
     const isRange = low !== undefined || high !== undefined;
     if (scale.options) {
-      const isWithin = (option) => isRange && Number(option) >= (low ?? -Infinity) && Number(option) <= (high ?? Infinity);
+      const isWithin = (option) =>
+        isRange && Number(option) >= (low ?? -Infinity) && Number(option) <= (high ?? Infinity);
       return scale.options.flatMap((option, at) => (options.includes(option) || isWithin(option) ? [around(at)] : []));
     }
     if (isRange) return [[low, high].map((end, side) => (end === undefined ? side : heightAt(scale.to(end))))];
@@ -139,7 +140,11 @@ function axisElement(axis, index, query) {
   const tick = (height, label) => element("span.tick", { style: `bottom: ${100 * height}%` }, label);
   return element(
     "div.axis",
-    element("div.name", { title: column.label }, column.label.split(/(?<=[/_])/).map((part) => [part, element("wbr")])),
+    element(
+      "div.name",
+      { title: column.label },
+      column.label.split(/(?<=[/_])/).map((part) => [part, element("wbr")]),
+    ),
     element(
       "div.strip",
       { "data-axis": index },

@@ -7,9 +7,10 @@ export function trialLink(trial, label = trial.name ?? trial.id) {
   return button(label, { "data-open": trial.number, class: "link" });
 }
 
-/** A sentence in which each trial's id leads to the trial. */
+/** A sentence in which each trial's id leads to the trial, and what is in backticks is code. */
 export function withLinks(sentence, trials) {
-  return sentence.split(/(?<![\w/])(t\d{5,})(?![\w/])/).map((part, index) => {
+  return sentence.split(/(`[^`]+`|(?<![\w/])t\d{5,}(?![\w/]))/).map((part, index) => {
+    if (index % 2 && part.startsWith("`")) return element("code", part.slice(1, -1));
     const trial = index % 2 ? trials[Number(part.slice(1))] : null;
     return trial ? trialLink(trial, part) : part;
   });
