@@ -79,6 +79,8 @@ def build(folder, trials, steps):
 
 def measure(browser, name, url):
     page = browser.new_page(viewport={"width": 1400, "height": 1000})
+    page.set_content("<p>The browser is open already, and has drawn text.</p>")
+    page.screenshot()
     page.goto(url, wait_until="commit")
     usable, times = page.evaluate(UNTIL_DRAWN, None), []
     page.get_by_text("They are being worked out").wait_for(state="detached", timeout=600_000)

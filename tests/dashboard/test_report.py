@@ -157,6 +157,7 @@ def test_a_drag_along_an_axis_selects_and_every_mark_leads_to_its_trial(page, se
     page.get_by_role("region", name="Findings").get_by_role("button", name="t00001").click()
     error = page.locator("dialog pre.error")
     expect(error).to_contain_text(re.compile(r'File "train.py", line 7.*ValueError: very long.*error\.txt', re.DOTALL))
+    expect(page.locator("dialog .story")).to_have_text("failed: ValueError: very long")
     expect(page.locator("dialog")).to_contain_text(re.compile('"note": None.*This report leaves it out', re.DOTALL))
     page.go_back()
     expect(page.locator("dialog")).to_be_hidden()
@@ -265,12 +266,19 @@ def test_a_changed_search_is_shown(page, tmp_path):
     assert len(select(page, "augment=True")) == 6
 
 
-def test_a_large_search_is_paged_and_sampled_and_says_what_is_left_out(page, tmp_path, monkeypatch):
+def test_a_large_search_is_paged_and_says_what_is_left_out(page, tmp_path, monkeypatch):
     monkeypatch.setattr(report, "_DETAIL_BYTES", 100_000)
     worst = with_losses(tmp_path, range(1500)).trials[-1]
     open_report(page, tmp_path)
-    assert 500 < dots(page, "progress").count() < 900
-    expect(plot(page, "progress")).to_contain_text("more trials would show")
+    expect(plot(page, "parallel")).to_contain_text("more trials would show")
+    assert dots(page, "progress").count() < 100  # the rest are painted, and lead to their trials too
+    box, canvas = (plot(page, "progress").locator(each).bounding_box() for each in (".nsewdrag", "canvas"))
+    x, y = box["x"] + box["width"] * 1.04 / 1.08, box["y"] + box["height"] * 0.05 / 1.1
+    alpha = "(canvas, [x, y]) => canvas.getContext('2d').getImageData(x, y, 1, 1).data[3]"
+    assert page.locator('[data-plot="progress"] canvas').evaluate(alpha, [x - canvas["x"], y - canvas["y"]]) > 0
+    page.mouse.click(x, y)
+    expect(page.locator("#trial-title")).to_contain_text("t0149")
+    page.keyboard.press("Escape")
     expect(page.locator("footer")).to_contain_text(re.compile(r"the details of [\d,]+ trials"))
     page.get_by_role("link", name="Next").last.click()
     assert column(page, "trial")[0] == "t00025"

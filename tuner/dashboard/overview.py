@@ -81,7 +81,8 @@ def insights_of(results: Results) -> dict[str, Any]:
 
 
 def _lineage(results: Results) -> dict[str, Any] | None:
-    if not (results.ranking and (copies := copies_in(results))):
+    has_restarts = any(trial.attempts > 1 for trial in results.state.trials)  # without one, no copy has trained
+    if not (results.ranking and has_restarts and (copies := copies_in(results))):
         return None
     winner = results.ranking[0].trial
     parameters = Parameters(results.manifest, results.state.info.objects)

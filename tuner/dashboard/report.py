@@ -16,8 +16,8 @@ from tuner.storage.store import Store
 
 _LEADERS = 20  # whose curves keep more points
 _MOST_POINTS, _FEWEST_POINTS = 500, 10  # in one curve
-_ALL_POINTS = 200_000
-_CURVE_BYTES, _DETAIL_BYTES, _OUTPUT_BYTES = 8 * 2**20, 8 * 2**20, 4 * 2**20
+_ALL_POINTS = 100_000
+_CURVE_BYTES, _DETAIL_BYTES, _OUTPUT_BYTES = 3 * 2**20, 4 * 2**20, 3 * 2**20
 _MAX_OUTPUTS = 1_000
 
 

@@ -17,6 +17,7 @@ from tuner.analysis.results import Results
 from tuner.common.validators import checked, mapping
 from tuner.diagnostics.ray_job import about_location
 from tuner.errors import BadResultError, InputError, brief
+from tuner.execution.command.tracebacks import ExceptionFinder
 from tuner.execution.metrics import plain_result
 from tuner.model.decision import Action
 from tuner.model.events import Requested, StopReason
@@ -210,9 +211,12 @@ class Study:
 
 
 def _error_text(error: object) -> tuple[str, str]:
-    """Its first line and its whole text, in a form that the journal can hold."""
+    """Its summary and its whole text, in a form that the journal can hold."""
     summary = details = str(error)
     if isinstance(error, BaseException):
         summary, details = f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error))
     summary, details = (text.encode(errors="replace").decode().strip() or "it failed" for text in (summary, details))
-    return summary.partition("\n")[0], details
+    finder = ExceptionFinder()
+    for line in details.splitlines() if isinstance(error, str) else ():  # such as `traceback.format_exc()` gives
+        finder.take(line)
+    return finder.exception or summary.partition("\n")[0], details

@@ -68,7 +68,10 @@ def test_the_commands(succeed, storage, uri, proxy, tmp_path, monkeypatch, move)
     assert "exp_rerun" in succeed("compare", uri, f"{storage}/exp_rerun")
     succeed("report", uri, "--output", "page.html")
     with Dashboard(uri, 0) as dashboard:
-        assert b"t00003" in dashboard.current()[1] and "t00003" in Path("page.html").read_text()
+        assert b"t00003" in dashboard.routes.content({})[1] and best.path in Path("page.html").read_text()
+    with Dashboard(storage, 0) as dashboard:
+        assert json.loads(dashboard.routes.update({}, False))["experiments"] == ["exp", "exp_rerun", "warm"]
+        assert best.path.encode() in dashboard.routes.update({"experiment": ["exp"]}, False)
     assert not [each for each in proxy.requests if each.method not in ("GET", "HEAD") or "trials" in each.path]
     assert best.load() == 3 and (Path(best.to_directory("best")) / "tuner_object.pkl").exists()
 

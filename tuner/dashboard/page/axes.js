@@ -13,9 +13,16 @@ export function metricAxis(column, values, bestFirst, last) {
   return { key: column.key, title: column.label, scale, purpose, badEnd: column.mode === "max" ? "low" : "high" };
 }
 
+const madeAxes = new WeakMap(); // by the list of trials and the column, since many plots share each
+
 /** An axis whose `at(trial)` is a number, NaN for a trial that went wrong without one, or else undefined. */
 export function columnAxis(column, trials, last) {
-  const cells = trials.map(column.cell);
+  const made = madeAxes.get(trials) ?? madeAxes.set(trials, new Map()).get(trials);
+  const key = `${view.get("scale")} ${column.key}`;
+  return made.get(key) ?? made.set(key, newAxis(column, trials, last)).get(key);
+}
+
+function newAxis(column, trials, last) {
   const { key, label: title, options } = column;
   if (options && (!column.isNumeric || column.isDiscrete)) {
     const places = new Map(options.map((option, index) => [option, index]));
@@ -26,7 +33,7 @@ export function columnAxis(column, trials, last) {
       at: (trial) => places.get(exactText(column.cell(trial))),
     };
   }
-  const values = cells.map(numberIn).filter(Number.isFinite);
+  const values = trials.map((trial) => numberIn(column.cell(trial))).filter(Number.isFinite);
   if (key.startsWith("result/") || key.startsWith("mean/")) {
     const at = (trial) => {
       const cell = column.cell(trial);

@@ -51,9 +51,11 @@ function patch(old, fresh) {
   patchChildren(old, fresh);
 }
 
+let hasSelection = false; // kept, since asking the browser makes it lay out the page
+document.addEventListener("selectionchange", () => (hasSelection = !getSelection().isCollapsed));
+
 function isSelected(node) {
-  const selection = getSelection();
-  return !selection.isCollapsed && selection.containsNode(node, true);
+  return hasSelection && getSelection().containsNode(node, true);
 }
 
 /** Runs `redraw`, which takes nodes out and puts them back, and then restores what the reader was doing. */

@@ -52,13 +52,18 @@ export class Experiment {
       Object.assign(trial, { rank, band: isBest ? "best" : rank <= good && !this.hasFront ? "good" : "other" });
     }
     this.bestFirst = [...ranked, ...this.trials.filter((trial) => !trial.order)];
+    this.everyConfig = this.oneOfEachConfig(this.bestFirst);
   }
 
   findColumns(logScales) {
     const { goals, repeats, scope } = this.overview;
     const own = (key, cell) => ({ key, cell });
     const ifAny = (column) => (this.trials.some((trial) => column.cell(trial) !== undefined) ? [column] : []);
-    const namesIn = (part) => [...new Set(this.trials.flatMap((trial) => [...trial[part].keys()]))];
+    const namesIn = (part) => {
+      const names = new Set();
+      for (const trial of this.trials) for (const name of trial[part].keys()) names.add(name);
+      return [...names];
+    };
     const metricNames = [...new Set([...goals.map(([name]) => name), ...namesIn("metrics")])];
     const metrics = metricNames.map((name) => ({ key: `result/${name}`, name, cell: (t) => t.metrics.get(name) }));
     const parameters = namesIn("config").map((name) => ({
@@ -137,7 +142,8 @@ function standsForConfig(trial) {
 }
 
 function compareOrders(a, b) {
-  for (const [index, value] of a.order.entries()) if (value !== b.order[index]) return value < b.order[index] ? -1 : 1;
+  const index = a.order.findIndex((value, at) => value !== b.order[at]);
+  if (index >= 0) return a.order[index] < b.order[index] ? -1 : 1;
   return standsForConfig(b) - standsForConfig(a);
 }
 
@@ -154,14 +160,22 @@ function paretoFront(configs) {
 
 /** Notes what kind of values a column has. `options` has the text of each, if they are few or not numbers. */
 function describe(column, trials) {
-  const cells = trials.map(column.cell).filter((cell) => cell !== undefined);
-  const distinct = [...new Map(cells.map((cell) => [Array.isArray(cell) ? cell[1] : cell, cell])).values()];
-  const numbers = distinct.filter((cell) => typeof cell !== "string").length;
+  const seen = new Map();
+  let [count, first, numbers] = [0, -1, 0];
+  for (const trial of trials) {
+    const cell = column.cell(trial);
+    if (cell === undefined) continue;
+    if (count++ === 0) first = trial.number;
+    const [key, isNumber] = [Array.isArray(cell) ? cell[1] : cell, typeof cell !== "string"];
+    if ((isNumber && numbers > MAX_OPTIONS) || seen.has(key)) continue;
+    seen.set(key, cell);
+    numbers += isNumber;
+  }
+  const distinct = [...seen.values()];
   // A value that every trial of a branch shares is told by the branch. One that only later trials have is a change.
-  const sinceFirst = trials.length - trials.findIndex((trial) => column.cell(trial) !== undefined);
-  const isChange = cells.length < trials.length && cells.length > 1 && sinceFirst === cells.length;
+  const isChange = first > 0 && count > 1 && first + count === trials.length;
   column.varies = distinct.length > 1 || isChange || trials.length === 1;
-  column.count = cells.length;
+  column.count = count;
   column.hasNumbers = numbers > 0;
   column.isNumeric = numbers === distinct.length || (numbers > 0 && distinct.length > MAX_OPTIONS);
   if (!column.isNumeric || distinct.length <= MAX_OPTIONS) {

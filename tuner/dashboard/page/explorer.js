@@ -34,7 +34,7 @@ export class Explorer {
     const gallery = (classes, options) => new Gallery(element(`div.gallery${classes}`), options);
     this.galleries = {
       first: gallery(""),
-      slices: gallery(".small", { height: 220, maxDots: 300 }),
+      slices: gallery(".small", { height: 220, maxLeaders: 30 }),
       last: gallery(""),
     };
     this.parts = {

@@ -96,7 +96,7 @@ export function scatter({ experiment, configs }, xColumn, yColumn, last) {
     [xColumn, last?.x],
     [yColumn, last?.y],
   ].map(([column, before]) =>
-    columnAxis(column, column.key.startsWith("config/") ? experiment.trials : configs, before),
+    columnAxis(column, column.key.startsWith("config/") ? experiment.everyConfig : configs, before),
   );
   const spread = (axis) => (trial) =>
     axis.scale.options ? axis.at(trial) + 0.4 * (((trial.number * 0.618) % 1) - 0.5) : axis.at(trial);

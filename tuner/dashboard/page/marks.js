@@ -31,24 +31,30 @@ export function seriesLook(index) {
   return { colour: `series-${index % 6}`, width: 2.2, size: 7, dash: DASHES[index % DASHES.length] };
 }
 
+const colours = new Map(); // kept, since asking the browser makes it work out every style
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => colours.clear());
+
 export function colourOf(name) {
-  return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+  if (!colours.has(name)) colours.set(name, getComputedStyle(document.documentElement).getPropertyValue(`--${name}`));
+  return colours.get(name);
 }
 
 /** The best quarter of `limit`, and a sample of the rest that stays the same as trials are added. */
-export function sampled(bestFirst, limit, trialOf = (trial) => trial) {
+export function sampled(bestFirst, limit) {
   if (bestFirst.length <= limit) return bestFirst;
   const share = (0.75 * limit) / (bestFirst.length - limit / 4);
   const draw = (number) => (Math.imul(number + 1, 0x9e3779b1) >>> 0) / 2 ** 32;
-  return bestFirst.filter((item, index) => index < limit / 4 || draw(trialOf(item).number) < share);
+  return bestFirst.filter((trial, index) => index < limit / 4 || draw(trial.number) < share);
 }
 
-/** Lines that look alike are one trace, which draws far faster than a trace for each. */
+/** Pairs of a look and its marks, in the order to draw them in. */
+export function inLayers(marks) {
+  const groups = Map.groupBy(marks, (mark) => mark.look ?? lookOf(mark.trial));
+  return [...groups].sort(([a], [b]) => LAYERS.indexOf(a) - LAYERS.indexOf(b));
+}
+
+/** Marks that look alike are one trace, which draws far faster than a trace for each. */
 export function tracesOf(lines, dots) {
-  const inLayers = (marks) => {
-    const groups = Map.groupBy(marks, (mark) => mark.look ?? lookOf(mark.trial));
-    return [...groups].sort(([a], [b]) => LAYERS.indexOf(a) - LAYERS.indexOf(b));
-  };
   const common = { type: "scatter", hoverinfo: "skip" };
   const lineTraces = inLayers(lines).map(([look, group]) => ({
     ...common,
@@ -61,8 +67,8 @@ export function tracesOf(lines, dots) {
     [...Map.groupBy(alike, (dot) => symbolOf(dot, look))].map(([symbol, group]) => ({
       ...common,
       mode: "markers",
-      x: group.map((dot) => dot.x),
-      y: group.map((dot) => dot.y),
+      x: group.map((dot) => dot.xAt),
+      y: group.map((dot) => dot.yAt),
       marker: {
         symbol,
         size: look.size,
@@ -74,8 +80,8 @@ export function tracesOf(lines, dots) {
   return [...lineTraces, ...dotTraces];
 }
 
-function symbolOf({ trial, isOffScale }, look) {
-  if (isOffScale && trial.outcome !== "failed") return SYMBOLS.diverged[0];
+function symbolOf({ trial, y }, look) {
+  if (Number.isNaN(y) && trial.outcome !== "failed") return SYMBOLS.diverged[0];
   const symbol = SYMBOLS[trial?.outcome ?? "completed"][0];
   return look === BANDS.best ? (symbol.endsWith("open") ? "star-open" : "star") : symbol;
 }
@@ -85,7 +91,7 @@ export function nearest(lines, dots, [px, py], toPixels, reach) {
   let found = null;
   let least = reach;
   for (const dot of dots) {
-    const [x, y] = toPixels(dot.x, dot.y);
+    const [x, y] = toPixels(dot.xAt, dot.yAt);
     const distance = Math.hypot(x - px, y - py);
     if (distance < least) [found, least] = [{ mark: dot }, distance];
   }

@@ -9,7 +9,7 @@ import { roundest, ticksOf } from "tuner/scale.js";
 import { view } from "tuner/view.js";
 
 const HEIGHT = 300;
-const MAX_LINES = 250;
+const MAX_LINES = 500;
 const MAX_AXES = 30;
 const MARGIN = 0.06; // above and below the values. A trial without a value ends in it.
 const GAP_HEIGHT = 0.04; // for a trial in which the parameter is switched off
@@ -31,13 +31,12 @@ export class Parallel {
   }
 
   figure({ experiment, configs, metric, query }) {
-    const everyone = experiment.oneOfEachConfig(experiment.bestFirst);
     const metrics = experiment.metrics.filter((column) => column.mode || column === metric);
     const columns = [...experiment.parameters.slice(0, MAX_AXES), ...metrics.map((column) => column.plotted)];
     const axes = columns.map((column) =>
       withHeights(
         column,
-        everyone,
+        experiment.everyConfig,
         this.axes.find((old) => old.column.key === column.key),
       ),
     );
@@ -96,8 +95,8 @@ function withHeights(column, trials, last) {
   const axis = columnAxis(column, trials, last);
   const [start, end] =
     axis.scale.span[1] > axis.scale.span[0] ? axis.scale.span : [axis.scale.span[0] - 1, axis.scale.span[0] + 1];
-  const hasGaps = trials.some((trial) => axis.at(trial) === undefined);
-  const [bottom, top] = [hasGaps ? 3 * MARGIN : MARGIN, 1 - MARGIN];
+  axis.hasGaps ??= trials.some((trial) => axis.at(trial) === undefined);
+  const [bottom, top] = [axis.hasGaps ? 3 * MARGIN : MARGIN, 1 - MARGIN];
   const heightAt = (position) => bottom + ((top - bottom) * (position - start)) / (end - start);
   const positionAt = (height) => start + ((end - start) * (height - bottom)) / (top - bottom);
   const heightOf = (trial) => {
@@ -105,7 +104,7 @@ function withHeights(column, trials, last) {
     if (Number.isNaN(value)) return axis.badEnd === "low" ? 0.005 : 0.995;
     return value === undefined ? GAP_HEIGHT : heightAt(axis.scale.to(value));
   };
-  return { ...axis, column, hasGaps, bottom, heightAt, positionAt, heightOf };
+  return { ...axis, column, bottom, heightAt, positionAt, heightOf };
 }
 
 function valuesBetween({ scale, positionAt, heightAt }, low, high) {

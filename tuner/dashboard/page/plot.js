@@ -4,9 +4,10 @@
 // { trial, x, y }, and `lines`, each { trial, x: [], y: [] }, in the data's units. A mark may have its own `look`, and
 // a `describe(index)` for its tooltip. A dot whose y is NaN is drawn beyond the axis's bad end.
 
+import { paintCrowd } from "tuner/crowd.js";
 import { button, element, fill } from "tuner/dom.js";
-import { counted, rounded } from "tuner/format.js";
-import { colourOf, nearest, sampled, seriesLook, tracesOf } from "tuner/marks.js";
+import { rounded } from "tuner/format.js";
+import { colourOf, nearest, seriesLook, tracesOf } from "tuner/marks.js";
 import { ticksOf } from "tuner/scale.js";
 import { view } from "tuner/view.js";
 
@@ -18,6 +19,7 @@ const DASH_PATTERNS = {
   dashdot: "0 9px, #0000 0 12px, currentcolor 0 15px, #0000 0 18px",
   longdash: "0 15px, #0000 0 24px",
 };
+const PLOTS_A_FRAME = 4;
 const PADDING = 0.05;
 const OFF_SCALE = 0.13; // how far beyond the values
 const isTouch = matchMedia("(pointer: coarse)");
@@ -26,13 +28,14 @@ const due = new Set();
 let timer = null;
 
 export class Plot {
-  constructor(name, title, { height = 300, maxDots = 700, heading = "h3", tools = [] } = {}) {
-    Object.assign(this, { name, height, maxDots, figure: null, isVisible: false, lines: [], dots: [] });
+  constructor(name, title, { height = 300, maxLeaders = 60, heading = "h3", tools = [] } = {}) {
+    Object.assign(this, { name, height, maxLeaders, figure: null, isVisible: false, lines: [], dots: [] });
     this.title = element(heading, title);
     this.reset = button("Reset zoom", { hidden: "" });
     this.canvas = element("div.canvas", { role: "img", "aria-label": title, style: `height: ${height}px` });
     this.tooltip = element("div.tooltip", { hidden: "" });
-    this.frame = element("div.frame", this.canvas, this.tooltip);
+    this.crowd = element("canvas");
+    this.frame = element("div.frame", this.crowd, this.canvas, this.tooltip);
     this.note = element("p.note");
     const top = element("div.bar", this.title, this.reset, tools);
     this.card = element("figure.plot", { "data-plot": name }, top, element("div.scroller", this.frame), this.note);
@@ -76,23 +79,28 @@ export class Plot {
     this.figure = figure;
     const zoom = view.list(this.zoomKey).map(Number);
     const isZoomed = zoom.length === 4 && zoom.every(Number.isFinite) && zoom[0] < zoom[1] && zoom[2] < zoom[3];
-    const left = this.place(isZoomed ? zoom : null);
+    this.place(isZoomed ? zoom : null);
     const isStatic = isTouch.matches || figure.x.isHidden; // then a swipe scrolls the page
-    const options = { displayModeBar: false, staticPlot: isStatic, doubleClick: false, showTips: false };
-    await Plotly.react(this.canvas, tracesOf(this.lines, this.dots), this.layout(), {
-      ...options,
+    const options = {
+      displayModeBar: false,
+      staticPlot: isStatic,
+      doubleClick: false,
+      showTips: false,
       showAxisDragHandles: false,
-    });
+    };
+    const layout = this.layout();
+    const [lines, dots] = [this.lines, this.dots].map((marks) => leadersAndCrowd(marks, this.maxLeaders));
+    paintCrowd(this.crowd, { ...layout, area: this.area, ...this.pixels() }, lines.crowd, dots.crowd);
+    await Plotly.react(this.canvas, tracesOf(lines.leaders, dots.leaders), layout, options);
     this.canvas.removeAllListeners?.("plotly_relayout");
     this.canvas.on?.("plotly_relayout", () => this.keepZoom());
     this.reset.hidden = !isZoomed;
-    const sample = left ? `${counted(left, "more trial")} would show on a zoom or a narrower selection.` : null;
-    fill(this.note, figure.note, figure.note && sample && " ", sample);
+    fill(this.note, figure.note);
     figure.afterDrawing?.();
     if (!due.has(this)) this.card.removeAttribute("aria-busy");
   }
 
-  /** Sets the ranges and the marks' positions. Gives how many dots in view were left out. */
+  /** Sets the ranges and the marks' positions. */
   place(zoom) {
     const { x, y, lines = [], dots = [] } = this.figure;
     const around = ({ scale: { span } }, low, high) => {
@@ -111,21 +119,13 @@ export class Plot {
         ];
     const [[x0, x1], [y0, y1]] = this.ranges;
     this.offScale = hasOffScale && !zoom ? (isBadHigh ? y1 - 0.04 * (y1 - y0) : y0 + 0.04 * (y1 - y0)) : null;
-    const placed = dots.map((dot) => {
-      const isOffScale = Number.isNaN(dot.y);
-      return {
-        ...dot,
-        data: dot,
-        isOffScale,
-        x: x.scale.to(dot.x),
-        y: isOffScale ? (this.offScale ?? Number.NaN) : y.scale.to(dot.y),
-      };
-    });
-    const inView = placed.filter((dot) => x0 <= dot.x && dot.x <= x1 && y0 <= dot.y && dot.y <= y1);
-    this.dots = inView[0]?.trial ? sampled(inView, this.maxDots, (dot) => dot.trial) : inView;
+    for (const dot of dots) {
+      dot.xAt = x.scale.to(dot.x);
+      dot.yAt = Number.isNaN(dot.y) ? (this.offScale ?? Number.NaN) : y.scale.to(dot.y);
+    }
+    this.dots = dots.filter(({ xAt, yAt }) => x0 <= xAt && xAt <= x1 && y0 <= yAt && yAt <= y1);
     const positions = (values, { scale }) => values.map((value) => (value === null ? null : scale.to(value)));
     this.lines = lines.map((line) => ({ ...line, data: line, x: positions(line.x, x), y: positions(line.y, y) }));
-    return inView.length - this.dots.length;
   }
 
   layout() {
@@ -150,6 +150,7 @@ export class Plot {
       tickvals: ticks.map(([at]) => at),
       ticktext: ticks.map(([, label]) => escaped(label)),
       tickangle: 0,
+      ticklabeloverflow: "allow",
       gridcolor: colourOf("grid"),
       zeroline: false,
     });
@@ -174,15 +175,17 @@ export class Plot {
     });
   }
 
+  pixels() {
+    const { left, top, width, height } = this.area;
+    const [[x0, x1], [y0, y1]] = this.ranges;
+    return { toX: (x) => left + (width * (x - x0)) / (x1 - x0), toY: (y) => top + (height * (y1 - y)) / (y1 - y0) };
+  }
+
   markAt(event) {
     if (!this.area) return null;
     const box = this.canvas.getBoundingClientRect();
-    const { left, top, width, height } = this.area;
-    const [[x0, x1], [y0, y1]] = this.ranges;
-    const toPixels = (x, y) => [
-      box.left + left + (width * (x - x0)) / (x1 - x0),
-      box.top + top + (height * (y1 - y)) / (y1 - y0),
-    ];
+    const { toX, toY } = this.pixels();
+    const toPixels = (x, y) => [box.left + toX(x), box.top + toY(y)];
     const lines = this.lines.filter((line) => line.trial || line.describe);
     return nearest(lines, this.dots, [event.clientX, event.clientY], toPixels, isTouch.matches ? 24 : 12);
   }
@@ -191,7 +194,7 @@ export class Plot {
     this.tooltip.hidden = !found;
     this.canvas.classList.toggle("leads", Boolean(found?.mark.trial));
     if (!found) return;
-    const { trial, data, describe } = found.mark;
+    const { trial, describe, data = found.mark } = found.mark;
     const value = (name) => {
       const [axis, at] = [this.figure[name], found.index === undefined ? data[name] : data[name][found.index]];
       return `${axis.title}: ${axis.scale.options?.[Math.round(at)] ?? (Number.isNaN(at) ? "no value" : rounded(at / (axis.unit ?? 1), 7))}`;
@@ -201,6 +204,12 @@ export class Plot {
     const x = Math.min(event.clientX + 14, innerWidth - this.tooltip.offsetWidth - 8);
     Object.assign(this.tooltip.style, { left: `${x}px`, top: `${event.clientY + 14}px` });
   }
+}
+
+/** Marks come best first. One that is of no trial is never in the crowd. */
+function leadersAndCrowd(marks, limit) {
+  const isLeader = (mark, index) => index < limit || !mark.trial;
+  return { leaders: marks.filter(isLeader), crowd: marks.filter((mark, index) => !isLeader(mark, index)) };
 }
 
 /** Names the lines of `seriesLook`, by their index. A name that is false is left out. */
@@ -217,16 +226,17 @@ function escaped(text) {
   return text.replace(/[&<>$]/g, (character) => `&#${character.charCodeAt(0)};`);
 }
 
-/** Plots are drawn one at a time, so that the reader's input comes between them. Those out of view wait for a lull. */
+/** Plots are drawn a few at a time, so that the reader's input comes between them. Those out of view wait for a lull. */
 function schedule(delayMs, isLull = false) {
   clearTimeout(timer);
   timer = setTimeout(() => {
-    const next = [...due].find((plot) => plot.isVisible) ?? (isLull ? [...due][0] : null);
-    if (next) {
-      due.delete(next);
-      next.draw();
+    const visible = [...due].filter((plot) => plot.isVisible);
+    const next = visible.length ? visible.slice(0, PLOTS_A_FRAME) : [...due].slice(0, isLull ? 1 : 0);
+    for (const plot of next) {
+      due.delete(plot);
+      plot.draw();
     }
-    if (due.size) schedule(next ? 0 : 400, isLull || !next);
+    if (due.size) schedule(next.length ? 0 : 400, isLull || !next.length);
   }, delayMs);
 }
 

@@ -43,7 +43,14 @@ export function logarithmic(values) {
 function nearTheBest(values, good) {
   const gaps = good.map((value) => Math.abs(value - good[0])).filter((gap) => gap > 0 && gap < Infinity);
   if (!gaps.length) return linear(values);
-  const once = stretched("near", values, good[0], Math.max(gaps.sort((a, b) => a - b)[gaps.length >> 1], 1e-300));
+  // Curves pass their last values on both sides, and that noise is not magnified.
+  const beyond = Math.min(...extent(values).map((end) => Math.abs(end - good[0])));
+  const once = stretched(
+    "near",
+    values,
+    good[0],
+    Math.max(gaps.sort((a, b) => a - b)[gaps.length >> 1], beyond, 1e-300),
+  );
   const again = (at) => Math.asinh(at / 2); // so that even 1e300 takes little room
   const from = (at) => once.from(2 * Math.sinh(at));
   return { kind: "near", to: (value) => again(once.to(value)), from, span: once.span.map(again) };

@@ -84,9 +84,9 @@ export class Table {
         autoWidth: false,
         layout: {
           topStart: "info",
-          topEnd: { paging: { buttons: 5 } },
+          topEnd: { paging: { numbers: false, buttons: 1 } },
           bottomStart: null,
-          bottomEnd: { paging: { buttons: 5 } },
+          bottomEnd: { paging: { numbers: false, buttons: 1 } },
         },
         language: {
           info: `_START_ to _END_ of _TOTAL_ ${this.noun}`,
