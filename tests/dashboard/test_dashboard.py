@@ -109,6 +109,7 @@ def test_a_folder_lists_its_experiments_and_compares_those_that_are_picked(page,
     expect(plot(page, "min loss").locator(".legend")).to_have_text(names[:2])
     page.get_by_role("link", name=names[0]).click()
     expect(page.locator("h1")).to_have_text(names[0])
+    page.goto(f"{page.url}&token=stale")
     page.locator("#answer .link").first.click()
     expect(page.locator("dialog .output")).to_have_text("It has printed nothing.")
 

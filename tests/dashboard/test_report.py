@@ -101,6 +101,10 @@ def test_trials_are_selected_in_the_words_that_the_page_uses(page, search):
         "opt.name=sgd,adam": sgd | adam,
         "momentum>0": sgd,
         "failed": {"t00001"},
+        "opt=sgd, adam, lr>0": sgd | adam,
+        "lr=0.001..": having(lambda t, c: c["lr"] >= 0.001),
+        "trial=22 note=null": {"t00022"},
+        "reason=ValueError": {"t00001"},
         "failed diverged": {"t00001", "t00002"},
         "stopped early": early,
         "status=stopped early adam": early & adam,
@@ -111,8 +115,13 @@ def test_trials_are_selected_in_the_words_that_the_page_uses(page, search):
         "tag=1 constructor": set(),
     }
     assert {query: select(page, query) for query in expected} == expected
-    assert len(select(page, "rl<1")) == 24
-    expect(page.locator(".problem")).to_contain_text('"rl" is not one column')
+    for query, words in {
+        "rl<1": '"rl" is not one',
+        "!failed": "status!=failed",
+        "opt=rms": "It has adam, adamw",
+    }.items():
+        select(page, query)
+        expect(page.locator(".problem")).to_contain_text(words)
     select(page, "lr<1")
     for option in ("adam", "sgd"):
         page.get_by_role("group", name="opt/name").get_by_role("button", name=option, exact=True).click()
@@ -216,6 +225,19 @@ def test_repeats_show_the_mean_that_the_rank_is_made_from(page, tmp_path):
     expect(page.locator("#ties")).to_contain_text("Tied within noise with t00003 (0.8 ± 0.058).")
     assert column(page, "rank") == list("111222333") and column(page, "mean/loss")[:4] == ["0.73"] * 3 + ["0.8"]
     expect(dots(page, "config/x")).to_have_count(3)
+
+
+def test_none_among_numbers_and_a_metric_that_begins_after_the_best_are_plotted(page, tmp_path):
+    space = {"depth": tuner.grid_search([None, *range(2, 20)])}
+    with tuner.Study(space, metric="loss", mode="min", scope="all", num_samples=1, path=tmp_path) as study:
+        while trial := study.ask():
+            study.report(trial, {"loss": trial.config["depth"] or 0})
+            study.tell(trial, {"loss": 99, "test": 0.5})
+    open_report(page, tmp_path, view="#x=constructor")
+    expect(dots(page, "config/depth")).to_have_count(19)
+    expect(plot(page, "config/depth").locator(".xtick").last).to_have_text("None")
+    page.get_by_label("Metric").select_option("test")
+    expect(dots(page, "curves")).to_have_count(19)
 
 
 def test_without_a_metric_there_are_curves(page, tmp_path):

@@ -15,6 +15,7 @@ from tests.dashboard.reader import write_report
 from tuner.analysis import live
 from tuner.cli import main
 from tuner.dashboard.cells import as_python, config_cell
+from tuner.dashboard.output import without_output
 
 
 def get(server, path, method="GET", **headers):
@@ -73,6 +74,20 @@ def test_output_takes_the_token_or_the_flag_also_where_an_error_quotes_it(serve,
     assert shown["output"].endswith("password is hunter2\n") and "hunter2" in shown["failures"][0]["error"]
     assert "hunter2" not in write_report(folder).read_text()
     assert "password is hunter2" in write_report(folder, "--include-output").read_text()
+
+
+@pytest.mark.parametrize(
+    ("cause", "kept"),
+    [
+        (": Error connecting to db://u:hunter2@host", ""),
+        (": Error: hunter2", ""),
+        (": hunter2, perhaps for lack of memory", ", perhaps for lack of memory"),
+        (": hunter2. In case that is an outage, trials wait.", ". In case that is an outage, trials wait."),
+        (": torch.OutOfMemoryError: no room", ": torch.OutOfMemoryError: no room"),
+    ],
+)
+def test_of_a_commands_last_line_only_an_exception_is_kept(cause, kept):
+    assert without_output(f"the command exited with code 1{cause}") == f"the command exited with code 1{kept}"
 
 
 def test_an_update_reads_and_sends_only_what_is_new(serve, tmp_path, monkeypatch):

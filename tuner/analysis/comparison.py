@@ -11,6 +11,7 @@ from tuner import text
 from tuner.analysis import interventions, summary, tables
 from tuner.analysis.analysis import Analysis, one_or_all, results_of
 from tuner.analysis.compute import Compute
+from tuner.analysis.ranking import order_of
 from tuner.analysis.results import Results
 from tuner.common.keys import flatten
 from tuner.common.values import Objects, same
@@ -64,7 +65,9 @@ class Comparison:
             spent_s = compute.moment_of(entry.trial.number, entry.row.iteration).compute_s
             known_at[config] = max(known_at.get(config, 0), spent_s)
         records, best = [], math.inf
-        for entry in sorted(results.ranked(goal), key=lambda each: known_at[each.trial.number // results.repeats]):
+        ranking = results.ranked(goal)
+        ranking = [each for each in ranking if order_of(each)[0] == order_of(ranking[0])[0]]  # as for the winner
+        for entry in sorted(ranking, key=lambda each: known_at[each.trial.number // results.repeats]):
             if entry.scores[0] < best:
                 best = entry.scores[0]
                 records.append((known_at[entry.trial.number // results.repeats], goal.value(best), str(entry.trial)))

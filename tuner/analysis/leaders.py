@@ -21,6 +21,7 @@ class Leader(NamedTuple):
     sem: float  # NaN for one trial
     n: int
     tied: bool
+    is_judged: bool  # whether there was the evidence to tell it from the first; if not, it is tied
 
     def row(self) -> dict[str, Any]:
         trial = self.entry.trial
@@ -36,11 +37,11 @@ def leaders_of(results: Results, k: int, objective: Objective, scope: str = OWN_
 
 def ties_of(leaders: Sequence[Leader]) -> list[Leader]:
     """Those after the first that were measured, and found to be within noise of it."""
-    return [each for each in leaders[1:] if each.tied and min(each.n, leaders[0].n) > 1]
+    return [each for each in leaders[1:] if each.tied and each.is_judged]
 
 
 def leaders_in(ranking: Sequence[RankedTrial], k: int, objective: Objective, verdict: Verdict | None) -> list[Leader]:
-    """One trial says nothing of the noise, so it is tied with any other."""
+    """One trial says nothing of the noise, nor does a lead that came with more training, so those are tied."""
     leaders = []
     for entry in ranking[:k]:
         first, samples = ranking[0], entry.samples
@@ -49,5 +50,8 @@ def leaders_in(ranking: Sequence[RankedTrial], k: int, objective: Objective, ver
         else:
             gap = unpaired_gap(first.samples, samples, max(len(ranking) - 1, 1))
         mean = objective.value(entry.scores[0])
-        leaders.append(Leader(entry, mean, standard_error(samples), len(samples), gap is None or gap.is_tied))
+        is_unequal = (first.trial.extension or entry.trial.extension) and first.trial.iteration != entry.trial.iteration
+        is_judged = min(len(samples), len(first.samples)) > 1 and not is_unequal
+        is_tied = gap is None or gap.is_tied or not is_judged
+        leaders.append(Leader(entry, mean, standard_error(samples), len(samples), is_tied, is_judged))
     return leaders

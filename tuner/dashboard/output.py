@@ -11,10 +11,10 @@ from tuner.storage.files import OUTPUT_LOG, TrialFiles
 _END_BYTES = 20_000
 # The two places where an error quotes output. A line that names an exception is kept, as any trial's is.
 _QUOTED_END = re.compile(r"Its last output:(?! none$).*", re.DOTALL)
+_EXCEPTION = r"([\w.]+Error|[\w.]*Exception|KeyboardInterrupt)(: |$)"
+_OWN_WORDS = r", perhaps for lack of memory|\. In case that is an outage|\.( They all have .*)? See \S+ traceback\.$"
 _QUOTED_LINE = re.compile(
-    r"(?<=the command exited with code )(\d+): (?![\w.]*(Error|Exception|Interrupt|Exit)\b)"
-    r".*?(?=\.( They all have .*)? See \S+ traceback\.$|$)",
-    re.MULTILINE,
+    rf"(?<=the command exited with code )(\d+): (?!{_EXCEPTION}).*?(?={_OWN_WORDS}|$)", re.MULTILINE
 )
 
 

@@ -49,7 +49,13 @@ def overview_of(live: LiveResults) -> dict[str, Any]:
         "warnings": without_output(list(dict.fromkeys(state.notices[-10 * _MAX_WARNINGS :]))[-_MAX_WARNINGS:]),
         "best": details_of(live, leaders[0].entry.trial, shows_output=False) if leaders else None,
         "leaders": [
-            {"number": each.entry.trial.number, "mean": each.mean, "n": each.n, "tied": each.tied}
+            {
+                "number": each.entry.trial.number,
+                "mean": each.mean,
+                "n": each.n,
+                "tied": each.tied,
+                "is_judged": each.is_judged,
+            }
             | {"sem": each.sem if math.isfinite(each.sem) else None}
             for each in leaders
         ],

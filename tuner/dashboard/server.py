@@ -49,13 +49,16 @@ class _Handler(BaseHTTPRequestHandler):
             if not _OWN_HOST.fullmatch(",".join(self.headers.get_all("Host", []))):
                 self._send(HTTPStatus.FORBIDDEN, b"The dashboard answers only as localhost or 127.0.0.1.")
             elif path == "/":
-                page = page_html({"kind": "live", "is_folder": self.server.routes.is_folder})
+                has_token = self._is_token(parse_qs(query).get("token", [""])[0])
+                page = page_html({"kind": "live", "is_folder": self.server.routes.is_folder, "has_token": has_token})
                 self._send(HTTPStatus.OK, page.encode(), "text/html")
             elif path == "/content.json":
                 self._send_content(parse_qs(query))
             elif path in _PATHS:
                 route = getattr(self.server.routes, _PATHS[path])
-                self._send(HTTPStatus.OK, route(parse_qs(query), self._has_token()), "application/json")
+                # A header and not a cookie, which a browser would send to every port of the machine.
+                has_token = self._is_token(self.headers.get("Authorization", "").removeprefix("token "))
+                self._send(HTTPStatus.OK, route(parse_qs(query), has_token), "application/json")
             else:
                 self._send(HTTPStatus.NOT_FOUND, b"There is no such page.")
         except (TunerError, OSError) as error:
@@ -63,9 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
-    def _has_token(self) -> bool:
-        """It comes in a header and not a cookie, which a browser would send to every port of the machine."""
-        given = self.headers.get("Authorization", "").removeprefix("token ")
+    def _is_token(self, given: str) -> bool:
         return hmac.compare_digest(given.encode(errors="replace"), self.server.token.encode())
 
     def _send_content(self, query: Query) -> None:

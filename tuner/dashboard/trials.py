@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from tuner import text
+from tuner.analysis.curves import Curve
 from tuner.analysis.live import LiveResults
 from tuner.analysis.noise import standard_error
 from tuner.analysis.parameters import Parameters
@@ -33,6 +34,7 @@ def row_of(live: LiveResults, parameters: Parameters, trial: TrialState) -> dict
     metrics.pop("done", None)
     if trial.scored:
         metrics.update({name: number_in(trial.scored, name) for name in objective.metrics})
+    curves = live.curves.by_trial[trial.number]  # under scope="all", some may begin after its best result
     at = trial.scored.iteration if trial.scored else counted
     row: dict[str, Any] = {
         "number": trial.number,
@@ -41,6 +43,7 @@ def row_of(live: LiveResults, parameters: Parameters, trial: TrialState) -> dict
         "reason": trial.stop_detail and text.short(without_output(trial.stop_detail), 300),
         "config": {k: config_cell(v) for k, v in parameters.values_of(trial, trial.counted_config).items()},
         "metrics": {name: metric_cell(value) for name, value in metrics.items()},
+        "later": [name for name, curve in curves.items() if name not in metrics and _is_plotted(name, curve)] or None,
         "iterations": trial.iteration,
         "at": at,
         "moment": [round(each, 3) for each in live.compute.moment_of(trial.number, at)] if at else None,
@@ -59,6 +62,10 @@ def row_of(live: LiveResults, parameters: Parameters, trial: TrialState) -> dict
             error = standard_error(entry.samples)
             row["repeats"] = {"means": means, "sem": error if math.isfinite(error) else None, "n": len(entry.samples)}
     return {name: value for name, value in row.items() if value is not None}
+
+
+def _is_plotted(name: str, curve: Curve) -> bool:
+    return name != "done" and bool(curve.values) and number_cell(curve.values[-1]) is not None
 
 
 def curve_of(live: LiveResults, trial: TrialState, metric: str, limit: int) -> list[list[Any]]:

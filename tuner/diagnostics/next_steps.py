@@ -62,8 +62,9 @@ def _without_a_driver(results: Results, commands: Commands) -> Iterator[tuple[st
     bounds = [(each, advice) for each in at_bounds(results) if (advice := how_to_widen(results, each))]
     for bound, advice in bounds[:1]:
         yield f"The best {bound.parameter.name} is at the {bound.side} bound of its range. Search a wider one.", advice
-    yield from _train_on(results, commands)
-    yield from _confirm(results, commands)
+    # Training on would make the winner's value unlike the others', so a tie is broken first.
+    for step in (_confirm, _train_on) if results.repeats > 1 else (_train_on, _confirm):
+        yield from step(results, commands)
 
 
 def _confirm(results: Results, commands: Commands) -> Iterator[tuple[str, Advice]]:
@@ -74,9 +75,8 @@ def _confirm(results: Results, commands: Commands) -> Iterator[tuple[str, Advice
         why = f"One trial says nothing about noise, so the winner may be lucky. Train {what} under fresh seeds."
         yield why, commands.rerun(top)
     elif tied := [rank for rank, each in enumerate(others, 2) if each.tied]:
-        why = (
-            f"The best config is tied with {text.counted(len(tied), 'other')}. Compare them under the same fresh seeds."
-        )
+        how = "is" if all(others[rank - 2].is_judged for rank in tied) else "may be"
+        why = f"The best config {how} tied with {text.counted(len(tied), 'other')}. Compare them under the same fresh seeds."
         yield why, commands.rerun(max(tied), max(5, 2 * first.n))
 
 

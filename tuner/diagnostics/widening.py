@@ -71,7 +71,9 @@ def _wider(domain: Any, is_upper: bool) -> Domain | None:
     lower, upper, *step = domain.arguments
     is_whole = isinstance(domain, Stepped) and domain.integer
     least = (step[0] if step else 1) if isinstance(domain, Stepped) and (domain.log or is_whole) else 0
-    # Zero and one are limits of many parameters, so a range is first widened only as far as those.
+    # Zero and one are limits of many parameters, so a range is widened as far as those, and a linear one not past them.
+    if not domain.log and lower >= 0 and (upper == 1 and not is_whole if is_upper else lower == 0):
+        return None
     if is_upper:
         far = upper * (4 if is_whole else 10) if domain.log else 2 * upper - lower
         upper = min(far, 1) if upper < 1 and not is_whole else far

@@ -26,9 +26,9 @@ _SLICES_IN_A_ROW = 3
 
 def best_so_far(results: Results, data: ParameterData) -> Spec:
     in_order = sorted(data.ranking, key=lambda each: each.trial.number)
-    records = in_order[:1]
+    records = [next(each for each in in_order if order_of(each)[0] == order_of(data.ranking[0])[0])]
     for entry in in_order:
-        if order_of(entry) < order_of(records[-1]):
+        if entry.trial.number > records[-1].trial.number and order_of(entry) < order_of(records[-1]):
             records.append(entry)
     points = points_of(results, data, _MAX_POINTS)
     steps_x = [each.trial.number for each in (*records, in_order[-1])]

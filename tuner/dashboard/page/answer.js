@@ -77,12 +77,15 @@ function winnerLines({ overview, trials }, winner) {
 }
 
 function ties(first, rest, named) {
-  const judged = rest.filter((leader) => leader.n > 1 && first.n > 1);
-  if (!judged.length)
-    return ["Next is ", named(rest[0]), ". One trial of each says nothing about noise, so they may be tied."];
+  const judged = rest.filter((leader) => leader.is_judged);
+  const why =
+    first.n > 1 && rest[0].n > 1 ? "They trained for different lengths" : "One trial says nothing about noise";
+  if (!judged.length) return ["Next is ", named(rest[0]), `. ${why}, so they may be tied.`];
   const tied = judged.filter((leader) => leader.tied);
   const unknown = rest.length - judged.length;
-  const open = unknown ? ` ${counted(unknown, "other config")} with one trial cannot be judged.` : "";
+  const open = unknown
+    ? ` ${counted(unknown, "other config")} cannot be judged, for one trial or another length of training.`
+    : "";
   if (!tied.length) return ["It is ahead by more than noise. Next is ", named(judged[0]), `.${open}`];
   const more = tied.length > 3 ? `, and ${tied.length - 3} more of the next ${rest.length}` : "";
   const all = [first, ...tied].map((leader) => `t${leader.number}`).join(" ");

@@ -12,7 +12,8 @@ export const OUTCOMES = [
   "paused",
   "waiting",
 ];
-const MAX_OPTIONS = 12; // a column of numbers and text with more values than this is drawn as numbers
+const MAX_OPTIONS = 12; // of a column of numbers
+const MAX_MIXED = 200; // numbers beside text, such as None, that are still drawn as options
 const GOOD_SHARE = 0.1;
 
 export class Experiment {
@@ -64,7 +65,8 @@ export class Experiment {
       for (const trial of this.trials) for (const name of trial[part].keys()) names.add(name);
       return [...names];
     };
-    const metricNames = [...new Set([...goals.map(([name]) => name), ...namesIn("metrics")])];
+    const later = new Set(this.trials.flatMap((trial) => trial.later ?? []));
+    const metricNames = [...new Set([...goals.map(([name]) => name), ...namesIn("metrics"), ...later])];
     const metrics = metricNames.map((name) => ({ key: `result/${name}`, name, cell: (t) => t.metrics.get(name) }));
     const parameters = namesIn("config").map((name) => ({
       key: `config/${name}`,
@@ -77,9 +79,12 @@ export class Experiment {
     const placeOf = ({ name }) => sections.indexOf(name.split("/")[0]);
     this.parameters = parameters.filter((column) => column.varies).sort((a, b) => placeOf(a) - placeOf(b));
     for (const column of parameters) column.isDiscrete = column.options?.length <= column.count / (3 * repeats);
-    this.metrics = metrics.filter((column, index) => column.hasNumbers || index < goals.length);
+    this.metrics = metrics.filter(
+      (column, index) => column.hasNumbers || later.has(column.name) || index < goals.length,
+    );
     for (const [index, column] of this.metrics.entries()) {
       column.isNumeric = true;
+      column.isReportedBy = (trial) => trial.metrics.has(column.name) || trial.later?.includes(column.name);
       column.mode = goals[index]?.[1];
       column.plotted = repeats > 1 ? this.meanOf(column, index) : column;
     }
@@ -167,7 +172,7 @@ function describe(column, trials) {
     if (cell === undefined) continue;
     if (count++ === 0) first = trial.number;
     const [key, isNumber] = [Array.isArray(cell) ? cell[1] : cell, typeof cell !== "string"];
-    if ((isNumber && numbers > MAX_OPTIONS) || seen.has(key)) continue;
+    if ((isNumber && numbers > MAX_MIXED) || seen.has(key)) continue;
     seen.set(key, cell);
     numbers += isNumber;
   }
@@ -177,10 +182,15 @@ function describe(column, trials) {
   column.varies = distinct.length > 1 || isChange || trials.length === 1;
   column.count = count;
   column.hasNumbers = numbers > 0;
-  column.isNumeric = numbers === distinct.length || (numbers > 0 && distinct.length > MAX_OPTIONS);
+  column.isNumeric = numbers === distinct.length || numbers > MAX_MIXED;
   if (!column.isNumeric || distinct.length <= MAX_OPTIONS) {
     column.options = distinct
-      .sort((a, b) => numberIn(a) - numberIn(b) || byText(exactText(a), exactText(b)))
+      .sort(
+        (a, b) =>
+          (typeof a === "string") - (typeof b === "string") ||
+          numberIn(a) - numberIn(b) ||
+          byText(exactText(a), exactText(b)),
+      )
       .map(exactText);
   }
 }

@@ -17,7 +17,7 @@ function dotsOf(trials, x, y) {
 /** Each trial's value, and the best up to it. */
 export function progress({ experiment, configs, metric }, last) {
   const against = view.get("x");
-  const part = { time: 0, compute: 2 }[against];
+  const part = { time: 0, compute: 2, __proto__: null }[against];
   // A mean is known only once its last repeat is.
   const { repeats, changes } = experiment.overview;
   const repeatsOf = ({ number }) =>
@@ -41,7 +41,10 @@ export function progress({ experiment, configs, metric }, last) {
 
 function recordsIn(dots, mode) {
   const line = { x: [], y: [], look: RECORDS };
-  const ranked = dots.filter((dot) => dot.trial.rank && Number.isFinite(dot.y)).sort((a, b) => a.x - b.x);
+  // What an Optuna objective reported before it was pruned ranks after all that was returned.
+  const ranked = dots
+    .filter((dot) => dot.trial.order?.[0] === (dots[0].trial.order?.[0] ?? 0) && Number.isFinite(dot.y))
+    .sort((a, b) => a.x - b.x);
   for (const [index, { x, y }] of ranked.entries()) {
     const best = line.y.at(-1) ?? y;
     const next = mode === "max" ? Math.max(best, y) : Math.min(best, y);
@@ -53,7 +56,7 @@ function recordsIn(dots, mode) {
 }
 
 export async function learningCurves({ source, selected, metric }, last) {
-  const having = selected.filter((trial) => metric.cell(trial) !== undefined);
+  const having = selected.filter(metric.isReportedBy);
   const trials = sampled(having, MAX_CURVES);
   const figure = curvesFigure(trials, await source.curves(metric.name, trials), metric, last);
   const left = having.length - trials.length;
@@ -62,7 +65,7 @@ export async function learningCurves({ source, selected, metric }, last) {
 
 /** With `isSideBySide`, each trial has a look of its own. A curve ends in the symbol of its trial's outcome. */
 export function curvesFigure(trials, curves, metric, last, isSideBySide = false) {
-  const part = { time: 2, compute: 3 }[view.get("x")] ?? 1;
+  const part = { time: 2, compute: 3, __proto__: null }[view.get("x")] ?? 1;
   const lines = [];
   const dots = [];
   for (const [index, trial] of trials.entries()) {

@@ -16,11 +16,13 @@ export function rounded(value, digits) {
   return size && (size < 1e-4 || size >= 1e9) ? short.toExponential() : String(short);
 }
 
-/** Gives a function that writes a cell with enough digits to tell apart all of these that differ. */
+/** Gives a function that writes a cell with enough digits to tell apart all that differ by more than rounding. */
 export function formatterFor(cells, fewest = 4) {
-  const numbers = [...new Set(cells.filter((cell) => typeof cell === "number"))];
+  const numbers = [
+    ...new Set(cells.filter((cell) => typeof cell === "number").map((cell) => Number(cell.toPrecision(13)))),
+  ];
   let digits = fewest;
-  while (digits < 17 && new Set(numbers.map((value) => rounded(value, digits))).size < numbers.length) digits++;
+  while (digits < 13 && new Set(numbers.map((value) => rounded(value, digits))).size < numbers.length) digits++;
   return (cell) => (typeof cell === "number" ? rounded(cell, digits) : exactText(cell));
 }
 

@@ -1,7 +1,9 @@
 // Starts the page that the file, or the address, is for.
 
+import { fill } from "tuner/dom.js";
 import { showComparison, showList } from "tuner/experiments.js";
 import { Explorer } from "tuner/explorer.js";
+import { header } from "tuner/pieces.js";
 import { keepToken, Report, Server } from "tuner/source.js";
 
 const main = document.querySelector("main");
@@ -22,7 +24,8 @@ function explore(source, report) {
 if (content.kind === "experiment") explore(new Report(content), content);
 else if (content.kind === "comparison") showComparison(main, content);
 else {
-  keepToken();
+  keepToken(content.has_token);
+  fill(main.querySelector("header"), header("Reading…"));
   if (search.has("compare")) showComparison(main);
   else if (content.is_folder && !search.has("experiment")) showList(main);
   else explore(new Server());

@@ -4,7 +4,8 @@ import { OUTCOMES } from "tuner/experiment.js";
 import { exactText, numberIn } from "tuner/format.js";
 
 const WORD = String.raw`(?:"(?:[^"\\]|\\.)*"|stopped early\b|cut short\b|\[[^\]]*\]|[^\s<>=!,"]+)`;
-const TERM = new RegExp(String.raw`(${WORD})(?:\s*(<=|>=|!=|==|[=<>])\s*(${WORD}(?:,${WORD})*)?)?`, "gi");
+const LIST = String.raw`${WORD}(?:,\s*${WORD}(?![^\s,]*\s*[<>=!]))*`;
+const TERM = new RegExp(String.raw`(${WORD})(?:\s*(<=|>=|[<>])\s*(${WORD})?|\s*(!=|==?)\s*(${LIST})?)?`, "gi");
 const ENDED = OUTCOMES.slice(0, 4);
 const STATUS_WORDS = { finished: ENDED, terminated: ENDED, error: ["failed"], pending: ["waiting"] };
 const COMPARISONS = { "<": (a, b) => a < b, "<=": (a, b) => a <= b, ">": (a, b) => a > b, ">=": (a, b) => a >= b };
@@ -16,10 +17,13 @@ export class Query {
     this.columns = [...experiment.columns, ...experiment.constants, ...experiment.means];
     this.problem = "";
     this.terms = [...text.matchAll(TERM)].flatMap((match) => {
-      const [source, name, operator, values] = match;
+      const [source, name] = match;
+      const [operator, values] = match[2] ? match.slice(2) : match.slice(4);
       const term = operator ? this.comparison(unquoted(name), operator, values) : this.search(name);
       return term ? [{ ...term, start: match.index, end: match.index + source.length }] : [];
     });
+    const stray = text.replace(TERM, "").match(/[^\s,]/);
+    if (stray) this.refuse(`${stray[0]} is not understood here. To leave trials out, write as in status!=failed.`);
   }
 
   /** A trial must meet every term, except that one of several statuses or ids is enough. */
@@ -55,7 +59,7 @@ export class Query {
     const column = this.columnCalled(name);
     if (!column || !text) return null;
     const numberOf = (trial) => numberIn(column.cell(trial));
-    const range = text.split("..").map((part) => (part ? Number(part) : Number.NaN));
+    const range = text.split("..").map((part, side) => (part ? Number(part) : side ? Infinity : -Infinity));
     if (operator in COMPARISONS) {
       if (Number.isNaN(Number(text))) return this.refuse(`${name}${operator} needs a number, such as 0.001.`);
       const bound = operator[0] === "<" ? { high: Number(text) } : { low: Number(text) };
@@ -65,11 +69,24 @@ export class Query {
     if (range.length === 2 && !range.some(Number.isNaN)) {
       const [low, high] = range.sort((a, b) => a - b);
       term = { column, low, high, test: (trial) => low <= numberOf(trial) && numberOf(trial) <= high };
-    } else term = this.equality(column, text.match(new RegExp(WORD, "gi")));
+    } else {
+      term = this.equality(column, text.match(new RegExp(WORD, "gi")));
+      if (!this.experiment.trials.some(term.test)) this.refuse(this.whyNone(column, name, text));
+    }
     return operator === "!=" ? { column, test: (trial) => !term.test(trial) } : term;
   }
 
+  whyNone(column, name, text) {
+    const namesake = this.columns.find((other) => other !== column && other.name === name);
+    const options = column.options ? ` It has ${column.options.slice(0, 20).join(", ")}.` : "";
+    return `No trial has ${column.label}=${text}.${namesake ? ` For your own ${name}, write ${namesake.label}.` : options}`;
+  }
+
   equality(column, words) {
+    if (column.key === "trial")
+      return { column, test: (trial) => words.some((word) => Number(word.replace(/^t/, "")) === trial.number) };
+    if (column.key === "reason")
+      return { column, test: (trial) => words.some((word) => trial.reason?.includes(unquoted(word))) };
     const options = [];
     const numbers = [];
     for (const word of words) {
@@ -137,7 +154,11 @@ function statusesIn(word) {
 }
 
 function optionsIn(column, word) {
-  const loosely = (text) => text.toLowerCase().replaceAll(" ", "");
+  const loosely = (text) =>
+    text
+      .toLowerCase()
+      .replaceAll(" ", "")
+      .replace(/^null$/, "none");
   const rules = [(each) => each === word, (each) => each === unquoted(word), (each) => loosely(each) === loosely(word)];
   return rules.map((rule) => (column.options ?? []).filter(rule)).find((found) => found.length) ?? [];
 }

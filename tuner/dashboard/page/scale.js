@@ -85,7 +85,9 @@ export function ticksOf(scale, [start, end], pixels, { isHorizontal, isWhole, un
   if (scale.options) {
     const room = isHorizontal ? Math.max(Math.floor(1 / perPixel / LETTER_PX) - 1, 4) : 14;
     const every = Math.ceil(perPixel * (isHorizontal ? (room + 1) * LETTER_PX : 16));
-    return scale.options.map((label, at) => [at, shortened(label, room)]).filter(([at]) => at % every === 0);
+    return scale.options
+      .map((label, at) => [at, shortened(label, room)])
+      .filter(([at]) => (scale.options.length - 1 - at) % every === 0);
   }
   const ticksApart = (gapPx) => {
     const inUnits = { to: (value) => scale.to(value * unit), from: (at) => scale.from(at) / unit };

@@ -79,10 +79,10 @@ export class Server {
 }
 
 /** Moves the token from the address to this origin's storage, so that a link to a view can be passed on. */
-export function keepToken() {
+export function keepToken(isValid) {
   const search = new URLSearchParams(location.search);
   if (!search.has("token")) return;
-  localStorage.setItem("token", search.get("token"));
+  if (isValid) localStorage.setItem("token", search.get("token"));
   search.delete("token");
   history.replaceState(null, "", `${location.pathname}${search.size ? `?${search}` : ""}${location.hash}`);
 }

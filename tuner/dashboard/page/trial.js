@@ -72,7 +72,7 @@ export class TrialView {
 
   showCurves(trials, chosen) {
     const reported = this.experiment.metrics.filter((metric) =>
-      trials.some((trial) => trial.iterations > 1 && metric.cell(trial) !== undefined),
+      trials.some((trial) => trial.iterations > 1 && metric.isReportedBy(trial)),
     );
     const metrics = reported.filter((metric, index) => index < MAX_PLOTS || metric === chosen);
     const build = (metric) => async (last) => {

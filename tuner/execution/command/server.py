@@ -117,8 +117,8 @@ class CommandTrial:
             self._report(site, metrics, self._saved.take(str(name)) if has_checkpoint else None)
         elif has_checkpoint:
             raise TunerError(
-                f"The line {line[:200]!r} names a checkpoint, but holds no result. Print {CHECKPOINT_FIELD} on the "
-                "line of the result that it belongs to."
+                f"A line names a checkpoint, but holds no result. Print {CHECKPOINT_FIELD} on the line of the result "
+                f"that it belongs to.\nIts last output:\n  {line[:200]}"
             )
 
     def _report(self, site: int, metrics: dict[str, Any], checkpoint: Any) -> None:
