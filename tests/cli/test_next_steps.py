@@ -12,6 +12,7 @@ import pytest
 import tuner
 from tuner.analysis.results import Results
 from tuner.diagnostics.next_steps import next_steps
+from tuner.diagnostics.results import findings_of
 
 MODEL = """\
 import os, random, signal, tuner
@@ -225,3 +226,18 @@ def test_the_finding_about_the_scope_gives_the_command_that_ranks_by_it(cli):
             study.tell(trial)
     command = cli("explain", "exp").output.partition("To rank these trials so: ")[2].splitlines()[0]
     assert cli(*shlex.split(command)[1:]).output.startswith("Best trial: t00001, loss=0.28")
+
+
+def test_a_range_is_not_widened_below_zero(make):
+    project = make()
+    project.run({"x": tuner.uniform(0, 1)}, num_samples=40)
+    assert any("lower bound" in finding for finding in findings_of(Results.load(project.path)))
+    assert project.steps("wider") == []
+
+
+def test_a_lead_that_came_with_more_training_breaks_no_tie(make):
+    project = make()
+    project.run({"x": tuner.grid_search([1, 1.001]), "noise": 0.01, "epochs": 3}, repeats=3)
+    assert " is tied" in project.steps()[0].why
+    assert project.paste(project.steps("still improving")[0].command).top()["tied"].all()
+    assert "may be tied" in project.steps()[0].why

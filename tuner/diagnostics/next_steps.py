@@ -76,7 +76,8 @@ def _confirm(results: Results, commands: Commands) -> Iterator[tuple[str, Advice
         yield why, commands.rerun(top)
     elif tied := [rank for rank, each in enumerate(others, 2) if each.tied]:
         how = "is" if all(others[rank - 2].is_judged for rank in tied) else "may be"
-        why = f"The best config {how} tied with {text.counted(len(tied), 'other')}. Compare them under the same fresh seeds."
+        count = text.counted(len(tied), "other")
+        why = f"The best config {how} tied with {count}. Compare them under the same fresh seeds."
         yield why, commands.rerun(max(tied), max(5, 2 * first.n))
 
 

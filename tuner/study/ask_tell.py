@@ -219,4 +219,5 @@ def _error_text(error: object) -> tuple[str, str]:
     finder = ExceptionFinder()
     for line in details.splitlines() if isinstance(error, str) else ():  # such as `traceback.format_exc()` gives
         finder.take(line)
-    return finder.exception or summary.partition("\n")[0], details
+        summary = finder.exception or summary
+    return summary.partition("\n")[0], details

@@ -47,7 +47,6 @@ def show_best(
 
 
 def leader_lines(results: Results, leaders: Sequence[Leader], metric: str) -> Iterator[str]:
-    first = leaders[0]
     ties = ["?" if not each.is_judged else "yes" if each.tied else "no" for each in leaders[1:]]
     columns = [
         ("trial", [_name_of(results, each) for each in leaders]),
