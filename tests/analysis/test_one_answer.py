@@ -53,7 +53,8 @@ def test_one_answer(experiments, seed):
     page = json.loads(encoded(Feed(store_at(path)).update_since("")))
     shown = {f"t{row['number']:05d}": row for row in page["trials"]}
     for name, (value, config) in rows.items():
-        assert (shown[name]["config"]["x"], shown[name]["config"]["opt/lr"]) == (config["x"], config["opt"]["lr"])
+        cells = (shown[name]["config"][key] for key in ("x", "opt/lr"))
+        assert [cell[0] if type(cell) is list else cell for cell in cells] == [config["x"], config["opt"]["lr"]]
         assert shown[name]["metrics"]["score"] == (value if math.isfinite(value) else repr(value))
     assert [row["outcome"] for row in exported] == [shown[name]["outcome"] for name in sorted(shown)]
     if answer is None:

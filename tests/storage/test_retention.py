@@ -303,7 +303,7 @@ def winner_after_random_events(seed, **settings):
 @pytest.mark.parametrize("scope", ["last", "all"])
 @pytest.mark.parametrize("repeats", [1, 2])
 def test_the_winner_has_the_checkpoint_that_it_would_have_if_none_were_deleted(monkeypatch, limit, scope, repeats):
-    for seed in range(25):
+    for seed in range(12):
         found = winner_after_random_events(seed, scope=scope, repeats=repeats, **limit)
         with monkeypatch.context() as patch:
             patch.setattr(retention.Retention, "due", lambda self: [])

@@ -13,6 +13,7 @@ import pytest
 
 import tuner
 from tuner.errors import InputError, TunerError
+from tuner.model.trial import state_of
 from tuner.schedulers import ASHAScheduler, Decision, TrialScheduler
 
 SEARCH = {"config": {"x": tuner.uniform(0, 1), "y": tuner.choice([1, 2])}, "metric": "loss", "mode": "min", "seed": 1}
@@ -336,7 +337,7 @@ def test_a_decision_is_journaled_in_plain_types(tmp_path):
         assert [study.report(trial, {"loss": 1}, checkpoint=0) for _ in range(2)] == ["CONTINUE", "PAUSE"]
         assert study.ask().number == 1
     stored = tuner.load(tmp_path).trials[0]
-    assert (repr(stored.config), stored.stop_reason) == ("{'x': 0.5, 'y': [3]}", "scheduler")
+    assert (repr(state_of(stored).current_config), stored.stop_reason) == ("{'x': 0.5, 'y': [3]}", "scheduler")
 
 
 def test_a_study_cut_off_halfway_writes_nothing_more(tmp_path):
