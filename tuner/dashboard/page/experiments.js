@@ -3,9 +3,9 @@
 import { metricAxis, timeAxis } from "tuner/axes.js";
 import { element, fill } from "tuner/dom.js";
 import { counted, rounded } from "tuner/format.js";
+import { Gallery } from "tuner/gallery.js";
 import { seriesLook } from "tuner/marks.js";
-import { header, listOf } from "tuner/pieces.js";
-import { Gallery, legendOf } from "tuner/plot.js";
+import { header, legendOf, listOf } from "tuner/pieces.js";
 import { ask, poll } from "tuner/source.js";
 import { Table } from "tuner/table.js";
 import { view } from "tuner/view.js";

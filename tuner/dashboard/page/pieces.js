@@ -1,7 +1,15 @@
 // Small pieces that the answer, the table and a trial's view share.
 
 import { button, copyButton, element } from "tuner/dom.js";
-import { SYMBOLS } from "tuner/marks.js";
+import { SYMBOLS, seriesLook } from "tuner/marks.js";
+
+const DASH_PATTERNS = {
+  solid: "0 100%",
+  dash: "0 9px, #0000 0 18px",
+  dot: "0 3px, #0000 0 6px",
+  dashdot: "0 9px, #0000 0 12px, currentcolor 0 15px, #0000 0 18px",
+  longdash: "0 15px, #0000 0 24px",
+};
 
 export function trialLink(trial, label = trial.name ?? trial.id) {
   return button(label, { "data-open": trial.number, class: "link" });
@@ -18,6 +26,15 @@ export function withLinks(sentence, trials) {
 
 export function symbolOf(outcome) {
   return element("span.symbol", { "aria-hidden": "true", "data-outcome": outcome, "data-symbol": SYMBOLS[outcome][1] });
+}
+
+/** Names the lines of `seriesLook`, by their index. A name that is false is left out. */
+export function legendOf(names) {
+  return names.map((name, index) => {
+    const { colour, dash } = seriesLook(index);
+    const sample = element("span.sample", { style: `color: var(--${colour}); --dashes: ${DASH_PATTERNS[dash]}` });
+    return name && element("span.legend", sample, name);
+  });
 }
 
 export function copyable(text, label = "Copy") {

@@ -7,18 +7,11 @@
 import { paintCrowd } from "tuner/crowd.js";
 import { button, element, fill } from "tuner/dom.js";
 import { rounded } from "tuner/format.js";
-import { colourOf, nearest, seriesLook, tracesOf } from "tuner/marks.js";
+import { colourOf, nearest, tracesOf } from "tuner/marks.js";
 import { ticksOf } from "tuner/scale.js";
 import { view } from "tuner/view.js";
 
 const SCALE_NOTES = { log: " (log scale)", near: " (stretched)" };
-const DASH_PATTERNS = {
-  solid: "0 100%",
-  dash: "0 9px, #0000 0 18px",
-  dot: "0 3px, #0000 0 6px",
-  dashdot: "0 9px, #0000 0 12px, currentcolor 0 15px, #0000 0 18px",
-  longdash: "0 15px, #0000 0 24px",
-};
 const PLOTS_A_FRAME = 4;
 const PADDING = 0.05;
 const OFF_SCALE = 0.13; // how far beyond the values
@@ -29,7 +22,17 @@ let timer = null;
 
 export class Plot {
   constructor(name, title, { height = 300, maxLeaders = 60, heading = "h3", tools = [] } = {}) {
-    Object.assign(this, { name, height, maxLeaders, figure: null, isVisible: false, lines: [], dots: [] });
+    Object.assign(this, {
+      name,
+      height,
+      maxLeaders,
+      figure: null,
+      isVisible: false,
+      lines: [],
+      dots: [],
+      begun: 0,
+      drawn: 0,
+    });
     this.title = element(heading, title);
     this.reset = button("Reset zoom", { hidden: "" });
     this.canvas = element("div.canvas", { role: "img", "aria-label": title, style: `height: ${height}px` });
@@ -73,10 +76,10 @@ export class Plot {
   }
 
   async draw() {
-    const { build } = this;
-    const figure = await build(this.figure);
-    if (build !== this.build || !plots.has(this.canvas)) return;
-    this.figure = figure;
+    const turn = ++this.begun;
+    const figure = await this.build(this.figure);
+    if (turn < this.drawn || !plots.has(this.canvas)) return; // a later one's data came sooner
+    Object.assign(this, { figure, drawn: turn });
     const zoom = view.list(this.zoomKey).map(Number);
     const isZoomed = zoom.length === 4 && zoom.every(Number.isFinite) && zoom[0] < zoom[1] && zoom[2] < zoom[3];
     this.place(isZoomed ? zoom : null);
@@ -97,7 +100,7 @@ export class Plot {
     this.reset.hidden = !isZoomed;
     fill(this.note, figure.note);
     figure.afterDrawing?.();
-    if (!due.has(this)) this.card.removeAttribute("aria-busy");
+    if (turn === this.begun && !due.has(this)) this.card.removeAttribute("aria-busy");
   }
 
   /** Sets the ranges and the marks' positions. */
@@ -212,15 +215,6 @@ function leadersAndCrowd(marks, limit) {
   return { leaders: marks.filter(isLeader), crowd: marks.filter((mark, index) => !isLeader(mark, index)) };
 }
 
-/** Names the lines of `seriesLook`, by their index. A name that is false is left out. */
-export function legendOf(names) {
-  return names.map((name, index) => {
-    const { colour, dash } = seriesLook(index);
-    const sample = element("span.sample", { style: `color: var(--${colour}); --dashes: ${DASH_PATTERNS[dash]}` });
-    return name && element("span.legend", sample, name);
-  });
-}
-
 /** Plotly reads tags in text, and dollar signs as mathematics. */
 function escaped(text) {
   return text.replace(/[&<>$]/g, (character) => `&#${character.charCodeAt(0)};`);
@@ -256,31 +250,3 @@ view.onChange((names) => {
   for (const plot of plots.values()) if (plot.figure && names.includes(plot.zoomKey)) redraw(plot);
 });
 matchMedia("(prefers-color-scheme: dark)").onchange = () => plots.forEach(redraw);
-
-/** The plots in one container, by name. Each keeps its element for as long as it is wanted. */
-export class Gallery {
-  constructor(container, options = {}) {
-    Object.assign(this, { container, options, plots: new Map() });
-  }
-
-  /** Each of `wanted` is { name, title, build }, and perhaps options of its own. */
-  show(wanted) {
-    for (const [name, plot] of this.plots) {
-      if (wanted.some((each) => each.name === name)) continue;
-      plot.remove();
-      this.plots.delete(name);
-    }
-    let before = null;
-    for (const { name, title, build, ...options } of wanted) {
-      if (!this.plots.has(name)) {
-        this.plots.set(name, new Plot(name, title, { ...this.options, ...options }));
-        if (before) before.after(this.plots.get(name).card);
-        else this.container.prepend(this.plots.get(name).card);
-      }
-      const plot = this.plots.get(name);
-      fill(plot.title, title);
-      plot.show(build);
-      before = plot.card;
-    }
-  }
-}

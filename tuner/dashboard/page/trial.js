@@ -3,8 +3,8 @@
 import { button, copyButton, element, fill } from "tuner/dom.js";
 import { curvesFigure } from "tuner/figures.js";
 import { counted, exactText } from "tuner/format.js";
-import { checkpointLines, configBlock, copyable, symbolOf, withLinks } from "tuner/pieces.js";
-import { Gallery, legendOf } from "tuner/plot.js";
+import { Gallery } from "tuner/gallery.js";
+import { checkpointLines, configBlock, copyable, legendOf, symbolOf, withLinks } from "tuner/pieces.js";
 import { view } from "tuner/view.js";
 
 export const MAX_SIDE_BY_SIDE = 6;
