@@ -239,7 +239,16 @@ def test_a_trial_that_kills_its_helpers_is_not_retried_for_ever(fleet):
     assert statuses(fleet.run(play, raise_on_failed_trial=False)) == ["ERROR"]
 
 
-@pytest.mark.parametrize(("bears", "status"), [(1, "TERMINATED"), (-1, "ERROR")])
+def test_each_time_that_memory_runs_out_the_neighbours_are_halved():
+    crowding, job = Crowding(), Job(0, 1, {}, 0, Resources(({"CPU": 1},), "PACK"))
+    failure = Failure("killed", "", FailureSource.MEMORY)
+    for reserved in (5, 7, 8):
+        assert crowding.make_room(job, failure, 7, 8) and crowding.shape_of(job).reserved["cpu"] == reserved
+    assert not crowding.make_room(job, failure, 7, 8)
+
+
+# Only its first attempt is sure to have neighbours, since the others may finish before its next.
+@pytest.mark.parametrize(("bears", "status"), [(3, "TERMINATED"), (-1, "ERROR")])
 def test_a_trial_that_runs_out_of_memory_gets_fewer_neighbours_until_it_is_alone(fleet, caplog, bears, status):
     allowed = []
 
