@@ -240,6 +240,15 @@ def test_none_among_numbers_and_a_metric_that_begins_after_the_best_are_plotted(
     expect(dots(page, "curves")).to_have_count(19)
 
 
+def test_a_range_whose_bounds_were_tried_often_keeps_an_axis_of_numbers(page, tmp_path):
+    with tuner.Study({"x": tuner.uniform(0, 1)}, metric="loss", mode="min", path=tmp_path) as study:
+        for x in [0.0, 1.0] * 5 + [0.123456]:
+            study.add({"x": x}, {"loss": x})
+    open_report(page, tmp_path)
+    labels = ticks(page, "config/x", "x")
+    assert len(labels) > 2 and all(label == round(label, 2) for label in labels)
+
+
 def test_without_a_metric_there_are_curves(page, tmp_path):
     with tuner.Study({"x": tuner.uniform(0, 1)}, path=tmp_path) as study:
         for trial in (study.ask(), study.ask()):

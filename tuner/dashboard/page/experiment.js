@@ -78,7 +78,11 @@ export class Experiment {
     const sections = parameters.map(({ name }) => name.split("/")[0]);
     const placeOf = ({ name }) => sections.indexOf(name.split("/")[0]);
     this.parameters = parameters.filter((column) => column.varies).sort((a, b) => placeOf(a) - placeOf(b));
-    for (const column of parameters) column.isDiscrete = column.options?.length <= column.count / (3 * repeats);
+    for (const column of parameters) {
+      // A searcher may try the bounds of a range again and again, which does not make them options.
+      const isRange = column.isLog !== undefined && !column.options?.every((option) => /^-?\d+$/.test(option));
+      column.isDiscrete = !isRange && column.options?.length <= column.count / (3 * repeats);
+    }
     this.metrics = metrics.filter(
       (column, index) => column.hasNumbers || later.has(column.name) || index < goals.length,
     );
