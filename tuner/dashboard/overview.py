@@ -55,8 +55,8 @@ def overview_of(live: LiveResults) -> dict[str, Any]:
                 "n": each.n,
                 "tied": each.tied,
                 "is_judged": each.is_judged,
+                "sem": each.sem if math.isfinite(each.sem) else None,
             }
-            | {"sem": each.sem if math.isfinite(each.sem) else None}
             for each in leaders
         ],
     }

@@ -83,8 +83,8 @@ def curve_of(live: LiveResults, trial: TrialState, metric: str, limit: int) -> l
 
 def details_of(live: LiveResults, trial: TrialState, shows_output: bool) -> dict[str, Any]:
     files, objects, config = live.results.files, trial.info.objects, trial.counted_config
-    point = trial.point_for(trial.scored) if trial.scored else trial.point_before(trial.iteration)
     latest = trial.point_before(trial.iteration)
+    point = trial.point_for(trial.scored) if trial.scored else latest
     story, failures = live.stories.lines.get(trial.number, []), live.stories.failures.get(trial.number, [])
     is_abandoned = trial.stop_reason is None and not live.results.writer
     told: dict[str, Any] = {

@@ -88,7 +88,7 @@ def _train_on(results: Results, commands: Commands) -> Iterator[tuple[str, Advic
         return
     why = f"{winner} was still improving at its last iteration, {winner.iteration}. Train it on from its checkpoint."
     lengths = [(path, value) for path, value in _counts(winner.current_config) if _is_length(path[-1], value, winner)]
-    longest = max(each.iteration for each in results.state.trials)
+    longest = results.standings.longest
     if not is_at_full_length(winner.stop_reason, winner.stop_detail) and winner.iteration < longest:
         yield why, commands.extend({}, {"training_iteration": longest})
     elif winner.stop_reason is not StopReason.COMPLETED:  # a limit ended it, and its loop may have the same length
