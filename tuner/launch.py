@@ -9,7 +9,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any, NamedTuple, ParamSpec
 
 from tuner.analysis import Analysis, summary
@@ -25,6 +25,7 @@ from tuner.execution.command.command import Command
 from tuner.execution.command.project_copy import ProjectCopy
 from tuner.execution.config import ExecutorConfig
 from tuner.execution.inline import InlineExecutor
+from tuner.execution.machine_limits import TooLittleMemoryError
 from tuner.execution.script.code_shipping import Sources
 from tuner.model.events import Clock, StopReason, trial_id_of
 from tuner.model.executor import Executor
@@ -225,7 +226,8 @@ def _checked_executor(study: StudyCore, launch_dir: str, stack: ExitStack) -> Ca
         shows_output=settings.trial_output,
     )
     if study.only is None and (sample := study.proposer.check_first_config()) is not None:
-        experiment.resources_for(sample)
+        with suppress(*[TooLittleMemoryError] if settings.address else []):  # this machine's says nothing of a cluster
+            experiment.resources_for(sample)
     has_work = study.only or not study.finished or settings.retries_errored or study.cut_trials()
     if settings.executor == "inline" or not has_work:
         return lambda: InlineExecutor(trainable, executor_config)

@@ -1,12 +1,11 @@
 # Most of these ranges learn badly or not at all. PBT moves the population to the part that works.
 trainable: tuner.rl:PPO
-metric: episode_reward_mean
+metric: evaluation_reward_mean
 mode: max
 num_samples: 8
 search_alg: random
-scheduler: {type: pbt, perturbation_interval: 4, quantile_fraction: 0.5, synch: true}
+scheduler: {type: pbt, perturbation_interval: 2, quantile_fraction: 0.5, synch: true}
 stop: {training_iteration: 24}
-checkpoint_at_end: true
 keep_checkpoints_num: 1
 config:
   env: Pendulum-v1
@@ -14,7 +13,7 @@ config:
   num_envs_per_worker: 16
   rollout_length: 200     # one episode
   num_epochs: 5
-  metrics_window: 32      # so that a score reflects the latest round
+  evaluation_interval: 2  # one for each round
   lr: {loguniform: [1e-6, 1e-1]}
   gamma: {ordinal: [0.5, 0.8, 0.9, 0.95, 0.99, 0.999]}
   lambda: {uniform: [0.3, 1]}

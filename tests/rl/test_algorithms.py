@@ -1,12 +1,17 @@
+import pickle
+import subprocess
+import sys
+import types
+
 import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
 
 import tuner
-from tests.rl.test_rollout import Counter
+from tests.rl.tasks import Counter, bandit, trained
 from tuner.errors import InputError
-from tuner.rl import PPO, load_policy
+from tuner.rl import PPO, ApexDQN, load_policy
 
 CARTPOLE = {"env": "CartPole-v1"}
 SMALL = {**CARTPOLE, "num_workers": 0, "rollout_length": 16, "num_epochs": 1}
@@ -108,8 +113,8 @@ def test_pbt_changes_reach_workers_that_stay_alive(run_ray, name, config):
         ("A3C", {**CARTPOLE, "gamma": 2}, "config.gamma: must be a number from 0 to 1"),
         (
             "A3C",
-            {"env": Counter, "env_config": {"actions": gym.spaces.MultiBinary(2)}},
-            "actions, MultiBinary.2., are not",
+            {"env": Counter, "env_config": {"actions": gym.spaces.Dict(say=gym.spaces.Text(2))}},
+            "actions at say, Text.*are not",
         ),
         ("ApexDQN", {"env": "Pendulum-v1"}, "needs Discrete actions.*Use PPO"),
     ],
@@ -118,3 +123,97 @@ def test_a_bad_config_is_refused_before_anything_starts(tmp_path, name, config, 
     with pytest.raises(InputError, match=message):
         tuner.run(name, config=config, storage_path=tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+KILLED = """
+import os, signal, sys, tuner
+from tuner.rl import PPO
+
+class Killer(tuner.Callback):
+    def on_trial_result(self, result, **info):
+        print(result["training_iteration"], result["timesteps_total"], flush=True)
+        if result["training_iteration"] == 3 and sys.argv[1] == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+config = {"env": "CartPole-v1", "num_workers": 0, "rollout_length": 4}
+tuner.run(PPO, config=config, stop={"training_iteration": 5}, callbacks=[Killer()], executor="inline",
+          storage_path=".", name="exp", resume="auto", verbose=0)
+"""
+
+
+def test_with_no_setting_a_killed_trial_goes_on_from_a_checkpoint_and_keeps_only_its_last(tmp_path):
+    def run(word):
+        done = subprocess.run([sys.executable, "-c", KILLED, word], cwd=tmp_path, stdout=subprocess.PIPE, text=True)
+        return [tuple(map(int, line.split())) for line in done.stdout.splitlines()]
+
+    assert run("kill") == [(1, 64), (2, 128), (3, 192)]
+    resumed = run("live")
+    assert resumed[0][0] > 1 and resumed[-1] == (5, 320)
+    assert [path.name for path in tmp_path.glob("exp/trials/*/*/checkpoint_*")] == ["checkpoint_000005"]
+
+
+def test_saves_come_every_two_seconds_unless_they_are_slow(monkeypatch):
+    now, saved_at = [0.0], []
+    monkeypatch.setattr("tuner.rl.algorithm.time", types.SimpleNamespace(monotonic=lambda: now[0]))
+    ppo = PPO({**SMALL, "num_envs_per_worker": 1, "rollout_length": 2})
+    while len(saved_at) < 4:
+        ppo.step()
+        now[0] += 1
+        if ppo._wants_checkpoint():
+            saved_at.append(now[0])
+            ppo.save_checkpoint("")
+            now[0] += 0.5 * (len(saved_at) == 3)
+    assert saved_at == [1, 3, 5, 15.5]
+
+
+@pytest.mark.ray
+def test_apex_learns_a_compound_action_from_tiny_rewards_and_can_keep_its_replay(shared_ray):
+    def pay(observation, action):
+        return 1e-6 * (action[0] == 2 * observation["wish"] and action[1].tolist() == [1, 0])
+
+    spaces = gym.spaces
+    config = bandit(
+        spaces.Dict(wish=spaces.Discrete(2)), spaces.Tuple([spaces.Discrete(3), spaces.MultiBinary(2)]), pay
+    )
+    del config["num_epochs"]
+    config |= {"num_workers": 2, "num_replay_shards": 2, "compress_observations": True, "rollout_length": 32}
+    config |= {"learning_starts": 500, "timesteps_per_iteration": 4000, "exploration_epsilon": 0.9, "hidden": [32]}
+    apex = trained({**config, "save_replay": True, "steps_per_update": 8, "lr": 0.01}, 1, ApexDQN)
+    try:
+        assert all(pay({"wish": wish}, apex.get_policy().act({"wish": wish})) for wish in (0, 1))
+        saved, steps = pickle.loads(pickle.dumps(apex.save_checkpoint(""))), apex.timesteps_total
+        apex.step()
+        apex.load_checkpoint(saved)
+        assert sum(apex._shards.foreach(len)) == apex._steps_stored == steps
+        assert apex.step()["num_updates"] > saved["num_updates"] + 450  # it has not waited for learning_starts
+        assert apex.reset_config({**apex.config, "save_replay": False})
+        saved = apex.save_checkpoint("")
+        apex.step()
+        apex.load_checkpoint(saved)
+        assert "replay" not in saved and apex._shards.foreach(len) == [0, 0]
+    finally:
+        apex.cleanup()
+
+
+class Screen(Counter):
+    observation_space = gym.spaces.Box(0, 255, (210, 160, 3), np.uint8)
+
+    def __init__(self, is_noisy=False):
+        super().__init__()
+        self.is_noisy = is_noisy
+
+    def reset(self, seed=None, options=None):
+        return self.observation_space.sample() * np.uint8(self.is_noisy), {}
+
+
+def test_a_replay_buffer_that_cannot_fit_is_refused_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("tuner.rl.apex.usable_memory", lambda: 16 * 2**30)
+    monkeypatch.setattr("tuner.rl.apex.ray.is_initialized", lambda: False)
+    with pytest.raises(
+        InputError, match="config.buffer_size: 500,000 transitions need 78.9 GiB.*compress_observations"
+    ):
+        tuner.run("ApexDQN", config={"env": Screen}, storage_path=tmp_path)
+    assert ApexDQN.default_resource_request({"env": Screen, "compress_observations": True})
+    noisy = {"is_noisy": True}
+    with pytest.raises(InputError, match="although compress_observations is set"):
+        ApexDQN.default_resource_request({"env": Screen, "compress_observations": True, "env_config": noisy})

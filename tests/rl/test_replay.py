@@ -95,3 +95,14 @@ def test_bad_input_is_refused_and_changes_nothing(misuse):
     with pytest.raises(InputError):
         misuse(buffer)
     assert set(buffer.sample(99)["action"]) == {7, 8, 9}
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_nested_observations_are_kept_whole_though_the_environment_reuses_them(compress):
+    buffer, view = PrioritizedReplayBuffer(9, compress_observations=compress), np.zeros(2)
+    for step in range(3):
+        view[:] = step
+        buffer.add({"view": view, "mission": "go"}, step, 0, (view, 7), False)
+    batch = buffer.sample(20)
+    for obs, action, next_obs in zip(batch["obs"], batch["action"], batch["next_obs"], strict=True):
+        np.testing.assert_equal((obs, next_obs), ({"view": [action] * 2, "mission": "go"}, ([action] * 2, 7)))

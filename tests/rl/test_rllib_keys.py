@@ -37,7 +37,7 @@ def test_keys_with_our_meaning_are_accepted():
         (PPOSettings, {"num_sgd_iter": 2, "num_epochs": 3}, "another name for num_sgd_iter"),
         (PPOSettings, {"train_batch_size": 160, "rollout_length": 5}, "means a rollout_length of 10"),
         (PPOSettings, {"num_sgd_iters": 2}, "Did you mean 'num_sgd_iter'"),
-        (PPOSettings, {"framestack": True}, "Remove it, or use one of"),
+        (PPOSettings, {"sigma0": 0.5}, "Remove it, or use one of"),
         (A3CSettings, {"num_sgd_iter": 2}, "Remove it, or use one of"),
         (A3CSettings, {"train_batch_size": 200}, r"rollout_length \* num_envs_per_worker"),
         (ApexSettings, {"target_network_update_freq": 500}, "counts updates and not steps"),
@@ -53,7 +53,7 @@ def test_they_can_be_searched_and_mutated(run_inline):
     scheduler = {"type": "pbt", "perturbation_interval": 1, "hyperparam_mutations": mutations}
     config = {**ENV, "num_workers": 0, "num_envs_per_worker": 2, "model": {"fcnet_hiddens": [tuner.choice([8])]}}
     analysis = run_inline(
-        PPO, config=config, scheduler=scheduler, num_samples=4, stop={"training_iteration": 3}, seed=0,
+        PPO, config=config, scheduler=scheduler, num_samples=4, stop={"training_iteration": 6}, seed=0,
         metric="entropy", mode="max",
     )  # fmt: skip
     history = analysis.history()

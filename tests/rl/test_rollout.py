@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 import torch
 
-from tuner.rl import RolloutWorker, returns
+from tests.rl.tasks import worker
+from tuner.rl import returns
 
 REWARDS = np.array([1.0, 2, 4, 8, 16, 32])
 TERMINATED, TRUNCATED = (np.arange(6) == step for step in (1, 3))
@@ -31,28 +32,6 @@ def test_gae_by_hand():
         deltas[5],
     ]
     assert returns.advantages(REWARDS, values, next_values, TERMINATED, TRUNCATED, 0.5, 0.8) == pytest.approx(expected)
-
-
-class Counter(gym.Env):
-    """Shows the time, pays 1 a frame, and is cut off after `length` frames."""
-
-    observation_space = gym.spaces.Dict({"time": gym.spaces.Box(0, 99, (1,))})
-
-    def __init__(self, length=5, actions=None):
-        self.length, self.action_space, self.taken = length, actions or gym.spaces.Discrete(4, start=1), []
-
-    def reset(self, seed=None, options=None):
-        self.time = 0
-        return {"time": np.zeros(1, np.float32)}, {}
-
-    def step(self, action):
-        assert action in self.action_space
-        self.time += 1
-        return {"time": np.full(1, self.time, np.float32)}, 1, False, self.time == self.length, {}
-
-
-def worker(network="actor_critic", epsilons=(), **config):
-    return RolloutWorker(1, {"env": Counter, "num_envs_per_worker": 2, "seed": 0, **config}, network, epsilons)
 
 
 def test_episodes_carry_on_across_calls_and_keep_their_last_observation():

@@ -112,7 +112,7 @@ def settings_from(data: Mapping[Any, Any], folder: str) -> dict[str, Any]:
         if name == "config":
             settings[name] = with_domains(value, (name,))
             if str(data.get("trainable")).removeprefix("tuner.rl:") in BUILT_IN and isinstance(value, dict):
-                for key in ("env", "preprocess"):
+                for key in ("env", "preprocess", "network"):
                     if ".py:" in str(value.get(key)) and isinstance(value[key], str):
                         settings[name][key] = anchored(value[key], folder)
         elif name == "command" and value is not None:

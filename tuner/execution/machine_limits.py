@@ -9,8 +9,14 @@ from pathlib import Path
 
 import psutil
 
+from tuner.errors import InputError
+
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_MOUNT = Path("/sys/fs/cgroup")
+
+
+class TooLittleMemoryError(InputError):
+    """A config needs more memory than there is."""
 
 
 def usable_cpus() -> int:

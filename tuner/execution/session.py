@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
+from tuner import errors
 from tuner.execution.context import TrialContext
 from tuner.model.checkpoint import Checkpoint
 
@@ -27,6 +28,7 @@ current: Session | None = None  # not thread-local: a trial may report from any 
 after_each_trial: list[Callable[[], object]] = []
 after_each_rank: list[Callable[[], object]] = []  # in a rank's process, while the other ranks may still run
 _disowned: WeakKeyDictionary[threading.Thread, bool] = WeakKeyDictionary()  # whether each has been told
+_warned_of: set[str] = set()  # outside any trial
 SOCKET_VARIABLE = "TUNER_SOCKET"  # set for a Command's program
 
 
@@ -46,6 +48,15 @@ def _is_disowned() -> bool:
         _disowned[thread] = True
         print(f"The trial that started {thread.name} has ended, so its reports are dropped.", file=sys.stderr)
     return True
+
+
+def warn(topic: str, text: str) -> None:
+    """For tuner's own trainables. In a trial it reaches the driver, which gives it once a run for each topic."""
+    if (warnings := getattr(current, "warnings", None)) is not None:
+        warnings[topic] = text
+    elif topic not in _warned_of:
+        _warned_of.add(topic)
+        errors.warn(text)
 
 
 def active() -> Session | None:

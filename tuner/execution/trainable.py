@@ -53,6 +53,10 @@ class Trainable:
     def cleanup(self) -> None:
         """Release what `setup` took."""
 
+    def _wants_checkpoint(self) -> bool:
+        """Asked after each step. A class that defines it is saved without any setting: then, and at its end."""
+        return False
+
     def get_config(self) -> dict[str, Any]:
         return self.config
 

@@ -56,7 +56,9 @@ class Report(NamedTuple):
     source: str | None = None  # the directory that the checkpoint was copied from
     call_site: int | None = None  # where in its code a function reported; None if the trial runs nothing after this
     is_looping: bool = False  # it has reported from that place before
-    offers_checkpoint: bool = False  # a function will answer Reply.SAVE
+    offers_checkpoint: bool = False  # the trial will answer Reply.SAVE, and is to be saved at its end
+    is_temporary: bool = False  # the checkpoint may go once a later one has replaced it
+    warnings: tuple[tuple[str, str], ...] = ()  # each with its topic
 
 
 class Reply(Enum):

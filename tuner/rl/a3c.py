@@ -6,7 +6,7 @@ Mnih et al. (2016), "Asynchronous Methods for Deep Reinforcement Learning".
 from __future__ import annotations
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +15,13 @@ import torch
 
 from tuner.distributed import AsyncOptimizer
 from tuner.rl.algorithm import Algorithm
-from tuner.rl.networks import tensors
+from tuner.rl.networks import standardised, tensors
 from tuner.rl.rollout import RolloutWorker
 from tuner.rl.settings import AlgorithmSettings, number, unused
 from tuner.rl.trees import Array
 
 _ROWS_FOR_SCALES = 8  # rows of each batch that the learner gets, to update its running means and deviations
+_ROWS_UNTIL_SCALED = 400
 
 
 @dataclass(frozen=True)
@@ -42,26 +43,34 @@ class A3CWorker(RolloutWorker):
     """Adds the two methods that `AsyncOptimizer` calls."""
 
     settings: A3CSettings
-    optimizer: Any  # only the local worker has one
+    learn: Callable[[], None]  # only the local worker has it
 
-    def compute_gradients(self, rows: dict[str, Array]) -> tuple[list[Array], dict[str, Any]]:
-        batch, settings = tensors(rows), self.settings
-        log_prob, entropy = self.network.log_prob_and_entropy(batch["obs"], batch["action"])
-        advantage = batch["advantage"] - batch["advantage"].mean()
-        policy_loss = -(log_prob * advantage / (advantage.std(correction=0) + 1e-8)).mean()
-        vf_loss = self.network.value_loss(batch["obs"], batch["target"])
-        self.network.zero_grad()
+    def compute_gradients(self, rows: dict[str, Array]) -> tuple[list[Array | None], dict[str, Any]]:
+        network, settings = self.network, self.settings
+        batch = tensors(rows, network.device)
+        with network.learning():
+            log_prob, entropy, vf_loss = network.assess(batch["obs"], batch["action"], batch["target"])
+        policy_loss = -(log_prob * standardised(batch["advantage"])).mean()
+        network.zero_grad()
         (policy_loss + settings.vf_loss_coeff * vf_loss - settings.entropy_coeff * entropy).backward()
-        torch.nn.utils.clip_grad_norm_(self.network.parameters(), settings.grad_clip, foreach=True)
         losses = {"policy_loss": policy_loss.item(), "vf_loss": vf_loss.item(), "entropy": entropy.item()}
         sampled = self.rng.integers(len(log_prob), size=_ROWS_FOR_SCALES)
         info = {"losses": losses, "obs": rows["obs"][sampled], "target": rows["target"][sampled]}
-        return [parameter.grad.numpy() for parameter in self.network.parameters()], info
+        gradients = [None if each.grad is None else each.grad.cpu().numpy() for each in network.parameters()]
+        return [*gradients, *(each.cpu().numpy() for each in self._users_buffers())], info
 
-    def apply_gradients(self, gradients: Sequence[Array]) -> None:
-        for parameter, gradient in zip(self.network.parameters(), gradients, strict=True):
-            parameter.grad = torch.as_tensor(gradient)
-        self.optimizer.step()
+    def apply_gradients(self, gradients: Sequence[Array | None]) -> None:
+        """After the gradients come the buffers of the user's module, such as batch normalisation's statistics."""
+        parameters, device = list(self.network.parameters()), self.network.device
+        received = [None if each is None else torch.tensor(each, device=device) for each in gradients]
+        for parameter, gradient in zip(parameters, received, strict=False):
+            parameter.grad = gradient
+        for buffer, values in zip(self._users_buffers(), received[len(parameters) :], strict=True):
+            buffer.copy_(values)
+        self.learn()
+
+    def _users_buffers(self) -> list[torch.Tensor]:
+        return [] if self.network.features is None else list(self.network.features.buffers())
 
 
 class A3C(Algorithm[A3CSettings]):
@@ -69,22 +78,26 @@ class A3C(Algorithm[A3CSettings]):
 
     _settings_class, _worker_class = A3CSettings, A3CWorker
 
-    def setup(self, config: dict[str, Any]) -> None:
-        super().setup(config)
-        self.workers.local_worker().optimizer = self.optimizer
+    def _build(self) -> None:
+        super()._build()
+        self.workers.local_worker().learn = self._apply_gradients
         self._async_optimizer = AsyncOptimizer(self.workers)
 
     def _train_once(self) -> dict[str, Any]:
-        before = self._async_optimizer.stats()["num_steps_sampled"]
-        self._async_optimizer.grads_per_step = self.settings.grads_per_step
-        infos = self._async_optimizer.step()
-        self.network.observation_scale.update(np.concatenate([info["obs"] for info in infos]))
-        self.network.return_scale.update(np.concatenate([info["target"] for info in infos]))
+        before, wanted = self._async_optimizer.stats()["num_steps_sampled"], self.settings.grads_per_step
+        infos: list[dict[str, Any]] = []
+        while len(infos) < wanted:
+            # Nothing is learned until the scales are about right, so at first they are updated after each gradient.
+            is_scaled = self.network.return_scale.count >= _ROWS_UNTIL_SCALED
+            self._async_optimizer.grads_per_step = wanted - len(infos) if is_scaled else 1
+            infos += (new := self._async_optimizer.step())
+            self.network.update_scales(np.concatenate([info["obs"] for info in new]))
+            self.network.return_scale.update(np.concatenate([info["target"] for info in new]))
         stats = self._async_optimizer.stats()
         self.timesteps_total += int(stats["num_steps_sampled"] - before)
         losses = {name: statistics.fmean(info["losses"][name] for info in infos) for name in infos[0]["losses"]}
         return {**losses, "mean_staleness": stats["mean_staleness"]}
 
-    def _drop_experience(self) -> None:
-        super()._drop_experience()
+    def _replace_experience(self, checkpoint: dict[str, Any]) -> None:
+        super()._replace_experience(checkpoint)
         self._async_optimizer.reset()

@@ -9,19 +9,24 @@ import copy
 import itertools
 import math
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+import lz4.block
 import numpy as np
 import ray
 import torch
 
 from tuner.distributed import WorkerSet
 from tuner.distributed.worker_set import RemoteWorker
-from tuner.errors import InputError
+from tuner.execution import session
+from tuner.execution.machine_limits import TooLittleMemoryError, usable_memory
+from tuner.execution.ray.connection import may_have_other_nodes
 from tuner.rl.algorithm import Algorithm
-from tuner.rl.environments import Spaces
-from tuner.rl.networks import tensors
+from tuner.rl.environments import Environment
+from tuner.rl.networks import Network, tensors
+from tuner.rl.policy import weights_in
 from tuner.rl.replay import ReplayShard
 from tuner.rl.rollout import RolloutWorker
 from tuner.rl.settings import AlgorithmSettings, fixed, number, unused
@@ -57,6 +62,7 @@ class ApexSettings(AlgorithmSettings):
     target_update_interval: int = number(100, 1)
     weight_sync_interval: int = number(32, 1)
     timesteps_per_iteration: int = number(10_000, 1)
+    save_replay: bool = False
 
 
 class ApexDQN(Algorithm[ApexSettings]):
@@ -65,28 +71,42 @@ class ApexDQN(Algorithm[ApexSettings]):
     It owns the shards and the target network, and makes one update for every `steps_per_update` steps sampled.
     """
 
-    _settings_class = ApexSettings
+    _settings_class, _network_kind = ApexSettings, "q"
 
     @classmethod
-    def _check_spaces(cls, spaces: Spaces) -> None:
-        if not spaces.is_discrete:
-            raise InputError(
-                f"ApexDQN needs Discrete actions, and these are {spaces.action}. Use PPO.", ("config", "env")
+    def _check_memory(cls, settings: ApexSettings, network: Network) -> None:
+        """A transition holds two observations. How well they compress is judged by the first of an episode."""
+        if session.current is None and may_have_other_nodes(None):
+            return  # the trial checks, once it is on a node
+        observations, memory = network.observations, _memory_for_replay(settings)
+        size = observations.size * np.dtype(observations.dtype).itemsize
+        if 2 * size * settings.buffer_size > memory and settings.compress_observations:
+            with closing(Environment(settings)) as env:
+                env.reset(observations, seed=0)
+            size = len(lz4.block.compress(env.obs.tobytes()))
+        if (needed := 2 * size * settings.buffer_size) > memory:
+            other = ", although compress_observations is set" if settings.compress_observations else ""
+            fix = "" if settings.compress_observations else ", or set compress_observations"
+            raise TooLittleMemoryError(
+                f"{settings.buffer_size:,} transitions need {needed / 2**30:,.1f} GiB{other}, and there is "
+                f"{memory / 2**30:,.1f} GiB of memory. Lower it to about {memory // (4 * size):,}{fix}.",
+                ("config", "buffer_size"),
             )
 
     def _worker_params(self) -> dict[str, Any]:
         """Each worker has its own constant exploration rate, from `exploration_epsilon` down to its eighth power."""
         count, highest = self.settings.num_workers, self.settings.exploration_epsilon
         powers = np.linspace(1, 8, count) if count > 1 else [3]
-        return {"network": "q", "epsilons": [0.0, *(highest**power for power in powers)]}
+        return {"epsilons": [0.0, *(highest**power for power in powers)]}
 
     def _counts_episodes_of(self, index_worker: int) -> bool:
         """The third of the workers that explore least."""
         return index_worker > self.settings.num_workers - math.ceil(self.settings.num_workers / 3)
 
-    def setup(self, config: dict[str, Any]) -> None:
-        super().setup(config)
+    def _build(self) -> None:
+        super()._build()
         settings = self.settings
+        self._check_memory(settings, self.network)
         shard = {
             "capacity": math.ceil(settings.buffer_size / settings.num_replay_shards),
             "alpha": settings.prioritized_replay_alpha,
@@ -130,7 +150,8 @@ class ApexDQN(Algorithm[ApexSettings]):
         self._dispatch_sampling()
         if batch is None:  # the worker had died
             return 0
-        self.network.observation_scale.update(batch["obs"])
+        self.network.update_scales(batch["obs"])
+        self.network.update_reward_scale(batch["reward"])
         self._unsent_batches[next(self._shards_to_fill)].append((batch, batch.pop("priority")))
         return len(batch["obs"])
 
@@ -148,8 +169,10 @@ class ApexDQN(Algorithm[ApexSettings]):
             self._unsent_priorities.pop(shard, None)
             return []
         self._request_draw(shard, self._unsent_priorities.pop(shard, []))
-        columns = {name: column.chunk(_BATCHES_PER_DRAW) for name, column in tensors(rows).items()}
-        errors = [self._update(dict(zip(columns, parts, strict=True))) for parts in zip(*columns.values(), strict=True)]
+        columns = {name: each.chunk(_BATCHES_PER_DRAW) for name, each in tensors(rows, self.network.device).items()}
+        batches = [dict(zip(columns, parts, strict=True)) for parts in zip(*columns.values(), strict=True)]
+        with self.network.learning():
+            errors = [self._update(batch) for batch in batches]
         self._unsent_priorities[shard] = [(rows["indices"], np.concatenate(errors))]
         return [float(np.mean(each**2)) for each in errors]
 
@@ -169,23 +192,44 @@ class ApexDQN(Algorithm[ApexSettings]):
         self.num_updates += 1
         if self.num_updates % self.settings.weight_sync_interval == 0:
             self.workers._publish_weights()
-        return errors.detach().abs().numpy()
+        return errors.detach().abs().nan_to_num(0, 0).cpu().numpy()
 
     def save_checkpoint(self, checkpoint_dir: str) -> dict[str, Any]:
-        """Without the replay buffer, which fills again."""
-        own = {"target": self._target.get_weights(), "num_updates": self.num_updates}
-        return {**super().save_checkpoint(checkpoint_dir), **own}
+        checkpoint = super().save_checkpoint(checkpoint_dir)
+        checkpoint |= {"target": self._target.get_weights(), "num_updates": self.num_updates}
+        if self.settings.save_replay:
+            checkpoint["replay"] = [self._state_of(shard) for shard in self._shards._remotes]
+        return checkpoint
+
+    def _state_of(self, shard: RemoteWorker) -> dict[str, Any] | None:
+        """None if the shard has died."""
+        batches, self._unsent_batches[shard] = self._unsent_batches[shard], []
+        call = self._shards._submit(shard, ReplayShard.add_and_get_state, batches)
+        return next(self._shards._collect(shard, call), None)
 
     def load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().load_checkpoint(checkpoint)
-        self._target.set_weights(checkpoint["target"])
+        self._target.set_weights(weights_in({**checkpoint["policy"], "weights": checkpoint["target"]}))
         self.num_updates = checkpoint["num_updates"]
 
-    def _drop_experience(self) -> None:
-        super()._drop_experience()
+    def _replace_experience(self, checkpoint: dict[str, Any]) -> None:
+        """Without `save_replay` the buffer starts empty, and learning waits for `learning_starts` new steps."""
+        super()._replace_experience(checkpoint)
         self._shards.foreach(ReplayShard.clear)
         self._reset_queues()
+        for shard, state in zip(self._shards._remotes, checkpoint.get("replay", ()), strict=False):
+            call = self._shards._submit(shard, ReplayShard.take_over, state)
+            if restored := next(self._shards._collect(shard, call), 0):
+                self._steps_stored += restored
+            elif state and state["columns"]:
+                session.warn("replay", "The saved replay buffer has other settings than the trial's, and is not used.")
 
-    def cleanup(self) -> None:
+    def _release(self) -> None:
         self._shards.stop()
-        super().cleanup()
+        super()._release()
+
+
+def _memory_for_replay(settings: ApexSettings) -> int:
+    """That of this machine; or on a cluster, of as many of the largest nodes as there are shards."""
+    nodes = sorted(node["Resources"].get("memory", 0) for node in ray.nodes()) if ray.is_initialized() else []
+    return max(usable_memory(), int(sum(nodes[-settings.num_replay_shards :])))

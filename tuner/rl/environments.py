@@ -1,96 +1,207 @@
-"""Makes environments, and turns their observations into flat arrays."""
+"""Makes environments, steps them, and makes them again when they fail."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
 
 import gymnasium as gym
 import numpy as np
 
-from tuner.errors import InputError, brief
-from tuner.execution import import_by_name
-from tuner.rl.settings import AlgorithmSettings
+from tuner.common.seeds import derived_seed
+from tuner.errors import InputError, TunerError, brief
+from tuner.rl.observations import Observations
+from tuner.rl.settings import AlgorithmSettings, loaded
 from tuner.rl.trees import Array
+
+T = TypeVar("T")
+
+_SOUND_STEPS = 1000  # after so many, as after a whole episode, earlier failures are no longer "in a row"
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class Spaces(NamedTuple):
-    """An environment's own spaces, and the conversions between them and a network's inputs and outputs."""
+    """Policies that were pickled in format 1 name this class."""
 
     observation: Any
     action: Any
     preprocess: Callable[[Any], Any] | None
 
-    @property
-    def is_discrete(self) -> bool:
-        return isinstance(self.action, gym.spaces.Discrete)
+
+class Episode(NamedTuple):
+    reward: float
+    length: int
+    step_s: float  # spent in the environment's steps
+    reset_s: float
+
+
+class Environment:
+    """One environment and its episode. If it raises, or gives a number that is not finite, it is made again."""
+
+    obs: Array  # the latest, flat
+
+    def __init__(self, settings: AlgorithmSettings, overrides: Mapping[str, Any] | None = None) -> None:
+        self._settings, self._options = settings, {**(settings.env_config or {}), **(overrides or {})}
+        self.frames = 0
+        self._failures: list[str] = []
+        self._failures_in_a_row = self._seed = 0
+        self._last_failure = ""
+        self._env: Any = None
+        self.observation_space, self.action_space = self._persist(lambda env: (env.observation_space, env.action_space))
 
     @property
-    def action_size(self) -> int:
-        return int(self.action.n) if self.is_discrete else int(np.prod(self.action.shape))
+    def episode(self) -> Episode:
+        return Episode(self._reward, self._length, self._step_s, self._reset_s)
 
-    def encode(self, observation: Any) -> Array:
-        """An observation as a flat array. Images stay bytes, which keeps batches small."""
-        flat = np.ravel(
-            self.preprocess(observation) if self.preprocess else gym.spaces.flatten(self.observation, observation)
-        )
-        return flat if flat.dtype == np.uint8 else flat.astype(np.float32, copy=False)
+    def first_observation(self) -> Any:
+        return self._persist(lambda env: _observation_in(env.reset(seed=0)))
 
-    def decode(self, action: Any) -> Any:
-        """A network's action as the environment takes it. Continuous ones are rescaled from [-1, 1]."""
-        if self.is_discrete:
-            return int(action) + int(self.action.start)
-        low, high, action = self.action.low, self.action.high, np.reshape(action, self.action.shape)
-        scaled = low + (action + 1) * (high - low) / 2 if self.action.is_bounded() else action
-        return scaled.clip(low, high).astype(self.action.dtype)
+    def reset(self, observations: Observations, seed: int | None = None, keeps_seed: bool = False) -> None:
+        """An environment that is made again gets a new seed, so as not to repeat itself, unless `keeps_seed`."""
+        if seed is not None:
+            self._seed, self._needs_seed = seed, True
+
+        def start(env: Any) -> None:
+            given = self._seed if self._needs_seed else None
+            if self._needs_seed and not keeps_seed:
+                self._seed = derived_seed(self._seed, "again")
+            self._encode, began = observations.new_encoder(), time.perf_counter()
+            outcome = env.reset(seed=given)
+            self._reset_s = time.perf_counter() - began
+            self.obs, self._needs_seed = self._encoded(_observation_in(outcome)), False
+
+        self._persist(start)
+        self._reward, self._length, self._step_s = 0.0, 0, 0.0
+
+    def step(self, action: Any) -> tuple[float, bool, bool] | None:
+        """The reward of `frame_skip` frames, terminated and truncated. None if it failed, and must be reset."""
+        total, began = 0.0, time.perf_counter()
+        try:
+            for _ in range(self._settings.frame_skip):
+                observation, reward, terminated, truncated, _ = self._env.step(action)
+                total += reward if type(reward) is float else float(np.asarray(reward).item())
+                self.frames += 1
+                if terminated or truncated:
+                    break
+            self._step_s += time.perf_counter() - began
+            if not -_LARGEST < total < _LARGEST:
+                raise ValueError(f"a reward is {total}")
+            self.obs = self._encoded(observation)
+        except Exception as error:
+            self._on_failure(error)
+            return None
+        self._reward += total
+        self._length += 1
+        if terminated or truncated or self._length == _SOUND_STEPS:
+            self._failures_in_a_row = 0
+        return total, bool(terminated), bool(truncated)
+
+    def take_failures(self) -> list[str]:
+        failures, self._failures = self._failures, []
+        return failures
+
+    def close(self) -> None:
+        env, self._env = self._env, None
+        with suppress(Exception):  # one that is broken may fail here too, and nothing is lost by that
+            if env is not None:
+                env.close()
+
+    def _encoded(self, observation: Any) -> Array:
+        flat = self._encode(observation)
+        if flat.dtype != np.uint8 and not np.isfinite(flat).all():
+            raise ValueError(f"an observation holds {flat[~np.isfinite(flat)][0]}. A preprocess can replace it")
+        return flat
+
+    def _persist(self, use: Callable[[Any], T]) -> T:
+        while True:
+            try:
+                if self._env is None:
+                    self._env, self._needs_seed = _make(self._settings.env, self._options), True
+                return use(self._env)
+            except InputError:
+                raise
+            except Exception as error:
+                self._on_failure(error)
+
+    def _on_failure(self, error: Exception) -> None:
+        self._failures_in_a_row += 1
+        summary = traceback.format_exception_only(error)[-1].strip().rstrip(".")
+        if self._failures_in_a_row > self._settings.max_env_failures:
+            raise TunerError(
+                f"The environment {name_of(self._settings.env)} has failed more than max_env_failures "
+                f"({self._settings.max_env_failures}) times in a row, the last with {summary}."
+            ) from error
+        if summary != self._last_failure:
+            traceback.print_exception(error)  # for the trial's log
+        self._last_failure = summary
+        self._failures.append(summary)
+        self.close()
 
 
-class PreprocessedEnv(gym.Wrapper):  # type: ignore[misc]
-    """An environment as a network sees it. Each action is repeated `frame_skip` times, and the rewards summed."""
+class EnvironmentPool:
+    """A worker's environments. With spares, one whose episode has ended is reset on a thread while a spare steps.
 
-    def __init__(self, settings: AlgorithmSettings) -> None:
-        super().__init__(_make(settings))
-        preprocess = (
-            import_by_name.load(settings.preprocess) if isinstance(settings.preprocess, str) else settings.preprocess
-        )
-        self.spaces = spaces = Spaces(self.env.observation_space, self.env.action_space, preprocess)
-        self.frames, self._frame_skip = 0, settings.frame_skip
-        if not spaces.is_discrete and not (
-            isinstance(spaces.action, gym.spaces.Box) and spaces.action.dtype.kind == "f"
-        ):
-            problem = f"its actions, {spaces.action}, are not supported. Make them Discrete, or a Box of floats."
-            raise InputError(problem, ("config", "env"))
-        if not preprocess and not spaces.observation.is_np_flattenable:
-            problem = (
-                f"its observations, {spaces.observation}, have no fixed size. Give preprocess, to make them an array."
-            )
-            raise InputError(problem, ("config", "env"))
-        example = spaces.encode(spaces.observation.sample())
-        low, high = (0, 255) if example.dtype == np.uint8 else (-np.inf, np.inf)
-        self.observation_space = gym.spaces.Box(low, high, example.shape, example.dtype)
-        size = spaces.action_size
-        self.action_space = gym.spaces.Discrete(size) if spaces.is_discrete else gym.spaces.Box(-1, 1, (size,))
+    Spares take over in a fixed order, so that a seed gives the same steps however long the resets take.
+    """
 
-    def reset(self, **options: Any) -> tuple[Array, dict[str, Any]]:
-        return self.spaces.encode(self.env.reset(**options)[0]), {}
+    def __init__(self, settings: AlgorithmSettings, observations: Observations) -> None:
+        self._observations, self._count = observations, settings.num_envs_per_worker
+        spares = settings.num_background_envs
+        self.all = [Environment(settings) for _ in range(self._count + spares)]
+        self._threads = ThreadPoolExecutor(spares, "tuner-reset") if spares else None
+        self._resets: deque[tuple[Environment, Future[None] | None]] = deque()
+        self.active: list[Environment] = []
 
-    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        action, total = self.spaces.decode(action), 0.0
-        for _ in range(self._frame_skip):
-            observation, reward, terminated, truncated, _ = self.env.step(action)
-            total += float(reward)
-            self.frames += 1
-            if terminated or truncated:
-                break
-        return self.spaces.encode(observation), total, terminated, truncated, {}
+    def restart(self, seed: int) -> None:
+        while self._resets:
+            self._next_ready()
+        for offset, env in enumerate(self.all):
+            self._begin_reset(env, seed + offset)
+        self.active = [self._next_ready() for _ in range(self._count)]
+
+    def next_episode(self, index: int) -> None:
+        self._begin_reset(self.active[index], None)
+        self.active[index] = self._next_ready()
+
+    def close(self) -> None:
+        if self._threads:
+            self._threads.shutdown(cancel_futures=True)
+        for env in self.all:
+            env.close()
+
+    def _begin_reset(self, env: Environment, seed: int | None) -> None:
+        reset = self._threads.submit(env.reset, self._observations, seed) if self._threads else None
+        if reset is None:
+            env.reset(self._observations, seed)
+        self._resets.append((env, reset))
+
+    def _next_ready(self) -> Environment:
+        env, reset = self._resets.popleft()
+        if reset:
+            reset.result()
+        return env
 
 
-def _make(settings: AlgorithmSettings) -> Any:
-    env, options = settings.env, dict(settings.env_config or {})
+def name_of(env: Any) -> str:
+    return env if isinstance(env, str) else getattr(getattr(env, "func", env), "__qualname__", brief(env))
+
+
+def _observation_in(outcome: Any) -> Any:
+    if not isinstance(outcome, tuple | list) or len(outcome) != 2:
+        raise InputError(f"its reset() gave {brief(outcome)}. Return (observation, info).", ("config", "env"))
+    return outcome[0]
+
+
+def _make(env: Any, options: dict[str, Any]) -> Any:
     try:
         if isinstance(env, str) and ".py:" not in env:
             return gym.make(env, disable_env_checker=True, **options)
-        made = (import_by_name.load(env) if isinstance(env, str) else env)(**options)
+        made = loaded(env, "env")(**options)
     except (gym.error.Error, ImportError, TypeError) as error:
         fix = "Give a Gymnasium id, or a function or class that makes an environment from env_config."
         if isinstance(error, gym.error.UnregisteredEnv):

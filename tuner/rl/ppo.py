@@ -15,7 +15,7 @@ import torch
 
 from tuner.errors import InputError
 from tuner.rl.algorithm import Algorithm
-from tuner.rl.networks import tensors
+from tuner.rl.networks import standardised, tensors
 from tuner.rl.settings import AlgorithmSettings, number, unused
 
 
@@ -59,27 +59,26 @@ class PPO(Algorithm[PPOSettings]):
         # The local worker, number 0, samples only if there are no others.
         parts: list[Any] = self.workers.foreach(lambda each: each.sample() if each.index or not has_remotes else {})
         rows = {name: np.concatenate([part[name] for part in parts if part]) for name in parts[-1]}
-        batch, count = tensors(rows), len(rows["obs"])
-        advantage = batch["advantage"]
-        batch["advantage"] = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
-        self.network.return_scale.update(rows["target"])
+        network, count = self.network, len(rows["obs"])
+        batch = tensors(rows, network.device)
+        batch["advantage"] = standardised(batch["advantage"])
+        network.return_scale.update(rows["target"])
+        network.update_scales(rows["obs"])
 
-        for _ in range(settings.num_epochs):
-            order = torch.as_tensor(self.workers.local_worker().rng.permutation(count))
-            for indices in order.split(settings.minibatch_size):
-                losses = self._losses({name: column[indices] for name, column in batch.items()})
-                entropy_bonus = settings.entropy_coeff * losses["entropy"]
-                self._gradient_step(losses["policy_loss"] + settings.vf_loss_coeff * losses["vf_loss"] - entropy_bonus)
+        with network.learning():
+            for _ in range(settings.num_epochs):
+                order = torch.as_tensor(self.workers.local_worker().rng.permutation(count), device=network.device)
+                for indices in order.tensor_split(math.ceil(count / settings.minibatch_size)):
+                    losses = self._losses({name: column[indices] for name, column in batch.items()})
+                    bonus = settings.entropy_coeff * losses["entropy"]
+                    self._gradient_step(losses["policy_loss"] + settings.vf_loss_coeff * losses["vf_loss"] - bonus)
 
-        # After the epochs, because the batch's log-probabilities were computed with the old scale.
-        self.network.observation_scale.update(rows["obs"])
         self.workers.sync_weights()
         self.timesteps_total += count
         return {name: loss.item() for name, loss in losses.items()}
 
     def _losses(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        log_prob, entropy = self.network.log_prob_and_entropy(batch["obs"], batch["action"])
+        log_prob, entropy, vf_loss = self.network.assess(batch["obs"], batch["action"], batch["target"])
         ratio, clip = (log_prob - batch["log_prob"]).exp(), self.settings.clip_param
         surrogate = torch.minimum(ratio * batch["advantage"], ratio.clamp(1 - clip, 1 + clip) * batch["advantage"])
-        vf_loss = self.network.value_loss(batch["obs"], batch["target"])
         return {"policy_loss": -surrogate.mean(), "vf_loss": vf_loss, "entropy": entropy}

@@ -6,6 +6,7 @@ the paper's, where `beta` starts at 0.4 and is annealed to 1.
 
 from __future__ import annotations
 
+import copy
 import os
 import pickle
 from collections.abc import Mapping
@@ -63,7 +64,7 @@ class PrioritizedReplayBuffer:
     ) -> None:
         """Without a priority it gets the highest so far, so that it is soon drawn."""
         fields = {"obs": obs, "action": action, "reward": reward, "next_obs": next_obs, "done": done, **more}
-        batch = {name: np.asarray(value)[None] for name, value in fields.items()}
+        batch = {name: _one_row(value) for name, value in fields.items()}
         self.add_batch(batch, None if priority is None else [priority])
 
     def add_batch(self, batch: Mapping[str, Any], priorities: Any = None) -> None:
@@ -80,7 +81,8 @@ class PrioritizedReplayBuffer:
         for name, rows in columns.items():
             if name in self._compressed:
                 dtype = self._layouts[name][0]
-                rows = np.array([lz4.block.compress(row.astype(dtype).tobytes()) for row in rows], dtype=object)
+                packed = map(pickle.dumps, rows) if dtype.hasobject else (row.astype(dtype).tobytes() for row in rows)
+                rows = np.array(list(map(lz4.block.compress, packed)), dtype=object)
             self._columns[name][slots] = rows[kept]
         self._set(slots, weights[kept])
         self.num_added += count
@@ -98,8 +100,13 @@ class PrioritizedReplayBuffer:
         batch = {name: column.take(slots, axis=0) for name, column in self._columns.items()}
         for name in batch.keys() & self._compressed:
             dtype, shape = self._layouts[name]
-            data = bytearray().join(map(lz4.block.decompress, batch[name]))
-            batch[name] = np.frombuffer(data, dtype).reshape(batch_size, *shape)
+            packed = map(lz4.block.decompress, batch[name])
+            if dtype.hasobject:
+                batch[name] = np.empty((batch_size, *shape), object)
+                for index, data in enumerate(packed):
+                    batch[name][index] = pickle.loads(data)
+            else:
+                batch[name] = np.frombuffer(bytearray().join(packed), dtype).reshape(batch_size, *shape)
         batch["weights"] = ((self._minima.min / self._sums.leaves[slots]) ** beta).astype(np.float32)
         # An index counts all insertions, so it tells whether its slot has been overwritten since.
         wraps, newest = divmod(self.num_added - 1, self.capacity)
@@ -119,20 +126,27 @@ class PrioritizedReplayBuffer:
             self._set(indices[is_current] % self.capacity, weights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        state = {
-            "settings": (self.capacity, self.alpha, self.clip_rewards, bool(self._compressed)),
-            "columns": {name: column[: len(self)] for name, column in self._columns.items()},
-            "weights": self._sums.leaves[: len(self)],
-            "rest": (self.num_added, self._max_priority, self._layouts, self._rng.bit_generator.state),
-        }
         with open(temporary := f"{os.fspath(path)}.new", "wb") as file:
-            pickle.dump(state, file, 5)
+            pickle.dump(self._state(), file, 5)
         os.replace(temporary, path)
 
     def restore(self, path: str | os.PathLike[str]) -> None:
         """Replace the contents and settings with the saved ones. This unpickles: restore only what you trust."""
         with open(path, "rb") as file:
-            state = pickle.load(file)
+            self._set_state(pickle.load(file))
+
+    def _settings(self) -> tuple[int, float, bool, bool]:
+        return self.capacity, self.alpha, self.clip_rewards, bool(self._compressed)
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "settings": self._settings(),
+            "columns": {name: column[: len(self)] for name, column in self._columns.items()},
+            "weights": self._sums.leaves[: len(self)],
+            "rest": (self.num_added, self._max_priority, self._layouts, self._rng.bit_generator.state),
+        }
+
+    def _set_state(self, state: dict[str, Any]) -> None:
         capacity, alpha, clip_rewards, compress_observations = state["settings"]
         PrioritizedReplayBuffer.__init__(self, capacity, alpha, clip_rewards, compress_observations)
         self.num_added, self._max_priority, self._layouts, self._rng.bit_generator.state = state["rest"]
@@ -185,6 +199,18 @@ class PrioritizedReplayBuffer:
             )
 
 
+def _one_row(value: Any) -> Array:
+    """An observation of a `Dict` or a ragged `Tuple` is kept whole, as a copy, since an environment may reuse it."""
+    is_ragged = isinstance(value, tuple) and (
+        any(isinstance(item, Mapping | tuple) for item in value) or len(set(map(np.shape, value))) > 1
+    )
+    if not (isinstance(value, Mapping) or is_ragged):
+        return np.asarray(value)[None]
+    row = np.empty(1, object)
+    row[0] = copy.deepcopy(value)
+    return row
+
+
 class ReplayShard(PrioritizedReplayBuffer):
     """A buffer as a worker of a `WorkerSet`."""
 
@@ -193,7 +219,18 @@ class ReplayShard(PrioritizedReplayBuffer):
 
     def clear(self) -> None:
         seed = int(self._rng.integers(2**30))
-        super().__init__(self.capacity, self.alpha, self.clip_rewards, bool(self._compressed), seed)
+        super().__init__(*self._settings(), seed)
+
+    def add_and_get_state(self, batches: list[Any]) -> dict[str, Any]:
+        for batch, priorities in batches:
+            self.add_batch(batch, priorities)
+        return self._state()
+
+    def take_over(self, state: dict[str, Any] | None) -> int:
+        """Restore a saved shard if its settings are this one's. Gives the number of transitions."""
+        if state and state["settings"] == self._settings():
+            self._set_state(state)
+        return len(self)
 
     def update_and_sample(
         self, batches: list[Any], updates: list[Any], count: int, beta: float

@@ -7,7 +7,7 @@ from typing import Any
 
 from tuner.errors import InputError, KeyPath, brief, closest, dotted
 
-_GROUPS = ("model", "model_config", "replay_buffer_config")
+_GROUPS = ("model", "model_config", "replay_buffer_config", "evaluation_config")
 _OURS = {
     "num_sgd_iter": "num_epochs",
     "sgd_minibatch_size": "minibatch_size",
@@ -25,7 +25,14 @@ _OURS = {
     "metrics_smoothing_episodes": "metrics_window",
     "num_steps_sampled_before_learning_starts": "learning_starts",
     "min_sample_timesteps_per_iteration": "timesteps_per_iteration",
+    "num_gpus": "num_gpus_for_learner",
+    "num_gpus_per_learner": "num_gpus_for_learner",
+    "evaluation_num_episodes": "evaluation_duration",
+    "evaluation_config.env_config": "evaluation_env_config",
+    "store_buffer_in_checkpoints": "save_replay",
     "model.fcnet_hiddens": "hidden",
+    "model.dim": "image_size",
+    "model.grayscale": "grayscale",
     "replay_buffer_config.capacity": "buffer_size",
     "replay_buffer_config.prioritized_replay_alpha": "prioritized_replay_alpha",
     "replay_buffer_config.prioritized_replay_beta": "prioritized_replay_beta",
@@ -34,13 +41,13 @@ _OURS = {
 }
 # What tuner always does: the values that ask for just that, and the reason to refuse any other.
 _Always = dict[str, tuple[tuple[Any, ...], str]]
-_CPU_ONLY = ((0,), "Networks run on the CPU.")
+_CPU_ONLY = ((0,), "Workers sample on the CPU; num_gpus_for_learner gives the learner a GPU.")
 _ALWAYS: _Always = {
     "framework": (("torch",), "The networks are PyTorch's."),
-    "num_gpus": _CPU_ONLY,
     "num_gpus_per_worker": _CPU_ONLY,
     "num_gpus_per_env_runner": _CPU_ONLY,
-    "num_gpus_per_learner": _CPU_ONLY,
+    "evaluation_duration_unit": (("episodes",), "evaluation_duration counts episodes."),
+    "evaluation_config.explore": ((False,), "Evaluation is greedy."),
     "num_learners": ((0,), "There is one learner, in the trial's own process."),
     "batch_mode": (("truncate_episodes",), "A rollout has rollout_length steps, wherever episodes end."),
     "observation_filter": (("MeanStdFilter",), "Observations are always standardised."),
@@ -49,10 +56,10 @@ _ALWAYS: _Always = {
     "horizon": ((None,), "Limit episodes in the environment, as with max_episode_steps in env_config."),
     "model.use_lstm": ((False,), "There are no recurrent policies."),
     "model.use_attention": ((False,), "There are no recurrent policies."),
-    "model.conv_filters": ((None,), "Networks are fully connected."),
-    "model.custom_model": ((None,), "Networks are fully connected, with the widths in hidden."),
+    "model.conv_filters": ((None,), "Give layers of your own as network."),
+    "model.custom_model": ((None,), "Give a torch.nn.Module of your own as network."),
 }
-_SEPARATE = ((False,), "The policy and the value have separate networks.")
+_SEPARATE = ((False,), "The policy and the value have separate hidden layers.")
 _ACTOR_CRITIC: _Always = {
     "use_gae": ((True,), "Advantages always use GAE; lambda: 1 gives plain returns."),
     "use_critic": ((True,), "There is always a critic."),
@@ -122,4 +129,4 @@ def _hint(key: str, ours: Collection[str]) -> str:
     known = [*ours, *(theirs for theirs, name in _OURS.items() if name in ours)]
     if not is_rllibs and (guess := closest(key, known, 0.8)):
         return f"Did you mean {guess!r}?"
-    return f"Remove it, or use one of: {', '.join(ours)}."
+    return f"Remove it, or use one of: {', '.join(ours)}. A subclass names keys of its own in extra_config_keys."

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
 import torch
 
 from tuner.common.seeds import derived_seed
 from tuner.execution.session import get_context
 from tuner.rl import returns
-from tuner.rl.environments import PreprocessedEnv
-from tuner.rl.networks import NETWORKS, QNetwork, tensors
+from tuner.rl.building import build_network
+from tuner.rl.environments import EnvironmentPool, Episode
+from tuner.rl.networks import QNetwork, tensors
 from tuner.rl.settings import AlgorithmSettings
 from tuner.rl.trees import Array
+
+_MAX_NUMBERS = 2**23  # of the observations in one pass through the network, which bounds its memory for images
 
 
 class Rollout(NamedTuple):
@@ -49,12 +50,8 @@ class RolloutWorker:
         self.epsilon = epsilons[min(index_worker, len(epsilons) - 1)] if epsilons else 0.0
         seed = derived_seed(get_context().get_seed() if settings.seed is None else settings.seed, index_worker)
         self.rng = np.random.default_rng(seed)
-        makers = [functools.partial(PreprocessedEnv, settings)] * settings.num_envs_per_worker
-        self._envs = gym.vector.SyncVectorEnv(makers, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
-            first = self._envs.envs[0]
-            self.network: Any = NETWORKS[network](first.observation_space.shape[0], first.spaces, settings.hidden)
+        self.network: Any = build_network(settings, network, seed)
+        self._pool: EnvironmentPool | None = None  # made on first use, since a learner may never sample
         self.restart()
 
     def get_weights(self) -> list[Array]:
@@ -67,30 +64,39 @@ class RolloutWorker:
         """Drop the episodes under way."""
         if seed is not None:
             self.rng = np.random.default_rng(derived_seed(seed, self.index))
-        self._obs, _ = self._envs.reset(seed=int(self.rng.integers(2**30)))
-        self._rewards, self._lengths = np.zeros(len(self._obs)), np.zeros(len(self._obs), dtype=int)
-        self._episodes: list[tuple[float, int]] = []
-        self._frames, self._seconds = 0, 0.0
+        self._restart_seed: int | None = int(self.rng.integers(2**30))
+        self._episodes: list[Episode] = []
+        self._steps, self._seconds = 0, 0.0
 
     def rollout(self, steps: int) -> Rollout:
-        began, frames, rows = time.perf_counter(), sum(env.frames for env in self._envs.envs), []
-        for _ in range(steps):
-            obs, actions = self._obs, self.network.act(self._obs, self.rng)
-            if self.epsilon:
-                random_actions = self.rng.integers(self.network.spaces.action_size, size=len(actions))
-                actions = np.where(self.rng.random(len(actions)) < self.epsilon, random_actions, actions)
-            self._obs, rewards, terminated, truncated, info = self._envs.step(actions)
-            next_obs = self._obs.copy()
-            self._rewards += rewards
-            self._lengths += 1
-            for env in np.flatnonzero(terminated | truncated):
-                next_obs[env] = info["final_obs"][env]
-                self._episodes.append((float(self._rewards[env]), int(self._lengths[env])))
-                self._rewards[env] = self._lengths[env] = 0
-            rows.append(Rollout(obs, actions, rewards, next_obs, terminated, truncated))
-        self._frames += sum(env.frames for env in self._envs.envs) - frames
+        """Where an environment fails, the step before counts as truncated, and a new episode takes its place."""
+        self._pool = pool = self._pool or EnvironmentPool(self.settings, self.network.observations)
+        if self._restart_seed is not None:
+            pool.restart(self._restart_seed)
+            self._restart_seed = None
+        began, shape, layout = time.perf_counter(), (steps, len(pool.active)), self.network.observations
+        obs, next_obs = (np.empty((*shape, layout.size), layout.dtype) for _ in range(2))
+        reward, terminated, truncated = np.empty(shape), np.empty(shape, bool), np.empty(shape, bool)
+        chosen = []
+        for step in range(steps):
+            obs[step] = [env.obs for env in pool.active]
+            chosen.append(actions := self._act(obs[step]))
+            for index, action in enumerate(self.network.actions.decode(actions)):
+                while (outcome := pool.active[index].step(action)) is None:
+                    if step:
+                        truncated[step - 1, index] = not terminated[step - 1, index]
+                    pool.next_episode(index)
+                    obs[step, index] = pool.active[index].obs
+                    actions[index : index + 1] = self._act(obs[step, index : index + 1])
+                    [action] = self.network.actions.decode(actions[index : index + 1])
+                reward[step, index], terminated[step, index], truncated[step, index] = outcome
+                next_obs[step, index] = pool.active[index].obs
+                if outcome[1] or outcome[2]:
+                    self._episodes.append(pool.active[index].episode)
+                    pool.next_episode(index)
+        self._steps += steps
         self._seconds += time.perf_counter() - began
-        return Rollout._make(np.stack(column) for column in zip(*rows, strict=True))
+        return Rollout(obs, np.stack(chosen), reward, next_obs, terminated, truncated)
 
     def sample(self) -> dict[str, Array]:
         """`rollout_length` steps of each environment: with GAE, or for a Q network n-step returns and priorities."""
@@ -99,28 +105,49 @@ class RolloutWorker:
             return self._for_replay(rollout) if isinstance(self.network, QNetwork) else self._with_advantages(rollout)
 
     def take_stats(self) -> dict[str, Any]:
-        """Since the last call: the episodes that have ended, and the speed while it was sampling."""
+        """Since the last call: the episodes that have ended, the failures, and the speed while it was sampling."""
+        frames, failures = 0, []
+        for env in self._pool.all if self._pool else ():
+            frames, env.frames = frames + env.frames, 0
+            failures += env.take_failures()
         stats = {
-            "episode_rewards": [reward for reward, _ in self._episodes],
-            "episode_lengths": [length for _, length in self._episodes],
-            "frames_per_second": self._frames / self._seconds if self._seconds else 0.0,
+            "episode_rewards": [episode.reward for episode in self._episodes],
+            "episode_lengths": [episode.length for episode in self._episodes],
+            "episode_times_s": [episode.step_s for episode in self._episodes],
+            "reset_times_s": [episode.reset_s for episode in self._episodes],
+            "env_failures": failures,
+            "steps_per_env": self._steps,
+            "frames_per_second": frames / self._seconds if self._seconds else 0.0,
         }
-        self._episodes, self._frames, self._seconds = [], 0, 0.0
+        self._episodes, self._steps, self._seconds = [], 0, 0.0
         return stats
 
     def close(self) -> None:
-        self._envs.close()
+        if self._pool:
+            self._pool.close()
+
+    def _act(self, obs: Array) -> Array:
+        actions = self.network.act(obs, self.rng)
+        if self.epsilon:
+            explores = self.rng.random(len(actions)) < self.epsilon
+            random_actions = self.rng.integers(self.network.actions.head_sizes, size=actions.shape)
+            actions[explores] = random_actions[explores]
+        return actions
 
     def _with_advantages(self, rollout: Rollout) -> dict[str, Array]:
-        network, settings = self.network, self.settings
-        values, next_values = network.value(rollout.obs).numpy(), network.value(rollout.next_obs).numpy()
+        network, settings, shape = self.network, self.settings, rollout.reward.shape
+        batch = _flat(obs=rollout.obs, action=rollout.action)
+        parts = [network.log_prob_and_value(part["obs"], part["action"]) for part in self._in_parts(batch)]
+        log_prob, values = (torch.cat(column).cpu().numpy().reshape(shape) for column in zip(*parts, strict=True))
+        # Within an episode, the next observation's value is that of the next step.
+        next_values, is_cut = np.roll(values, -1, 0), rollout.truncated.copy()
+        is_cut[-1] = True
+        last = self._in_parts({"obs": rollout.next_obs[is_cut]})
+        next_values[is_cut] = torch.cat([network.value(part["obs"]) for part in last]).cpu().numpy()
         advantage = returns.advantages(
             rollout.reward, values, next_values, rollout.terminated, rollout.truncated, settings.gamma, settings.lambda_
         )
-        log_prob = network.log_prob_and_entropy(rollout.obs, torch.as_tensor(rollout.action))[0].numpy()
-        return _flat(
-            obs=rollout.obs, action=rollout.action, log_prob=log_prob, advantage=advantage, target=advantage + values
-        )
+        return {**batch, **_flat(log_prob=log_prob, advantage=advantage, target=advantage + values)}
 
     def _for_replay(self, rollout: Rollout) -> dict[str, Array]:
         gamma, n = self.settings.gamma, self.settings.n_step
@@ -129,7 +156,14 @@ class RolloutWorker:
         sums, last, discounts = returns.n_step_returns(rewards, rollout.terminated, rollout.truncated, gamma, n)
         next_obs = rollout.next_obs[last, np.arange(last.shape[1])]
         batch = _flat(obs=rollout.obs, action=rollout.action, reward=sums, next_obs=next_obs, discount=discounts)
-        return {**batch, "priority": self.network.td_errors(tensors(batch), self.network).abs().numpy()}
+        self.network.update_reward_scale(sums)
+        errors = [self.network.td_errors(part, self.network) for part in self._in_parts(batch)]
+        return {**batch, "priority": torch.cat(errors).abs().cpu().numpy()}
+
+    def _in_parts(self, batch: dict[str, Array]) -> Iterator[dict[str, torch.Tensor]]:
+        count = max(_MAX_NUMBERS // self.network.observations.size, 1)
+        for first in range(0, len(batch["obs"]), count):
+            yield tensors({name: rows[first : first + count] for name, rows in batch.items()}, self.network.device)
 
 
 def _flat(**columns: Array) -> dict[str, Array]:

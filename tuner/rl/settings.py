@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,13 +13,14 @@ import cloudpickle
 from tuner.common.validators import flag, real, whole
 from tuner.common.values import same
 from tuner.errors import InputError, brief
+from tuner.execution import import_by_name
 from tuner.rl.rllib_keys import with_our_keys
 
 S = TypeVar("S", bound="AlgorithmSettings")
 
 
-def number(default: float, lowest: float = 0, highest: float = math.inf, fixed: bool = False) -> Any:
-    """A numeric setting, which must be an integer if its default is. `fixed` is as for `fixed()`."""
+def number(default: float | None, lowest: float = 0, highest: float = math.inf, fixed: bool = False) -> Any:
+    """A numeric setting, which must be an integer unless its default is a float. `fixed` is as for `fixed()`."""
     return dataclasses.field(default=default, metadata={"range": (lowest, highest), "fixed": fixed})
 
 
@@ -49,9 +50,23 @@ class AlgorithmSettings:
     lr: float = number(1e-3)
     grad_clip: float = number(0.5, 1e-9)
     metrics_window: int = number(100, 1)
+    network: Any = fixed(None)
+    network_config: Mapping[str, Any] | None = fixed(None)
+    frame_stack: int | None = number(None, 1, fixed=True)
+    image_size: int | None = number(None, 8, fixed=True)
+    grayscale: bool = fixed(False)
+    num_gpus_for_learner: float = number(0.0, fixed=True)
+    num_background_envs: int = number(0, fixed=True)
+    max_env_failures: int = number(10, fixed=True)
+    evaluation_interval: int | None = number(None)
+    evaluation_duration: int = number(10, 1)
+    evaluation_max_steps: int = number(10_000, 1)
+    evaluation_env_config: Mapping[str, Any] | None = fixed(None)
+    is_format_1: bool = dataclasses.field(default=False, init=False)  # no key: it goes on from such a checkpoint
 
     @classmethod
-    def of(cls: type[S], config: Mapping[str, Any]) -> S:
+    def of(cls: type[S], config: Mapping[str, Any], extra_keys: Collection[str] = ()) -> S:
+        config = {key: value for key, value in config.items() if key not in extra_keys}
         fields = {each.name.rstrip("_"): each for each in dataclasses.fields(cls) if each.init}
         values = {}
         try:
@@ -70,11 +85,26 @@ class AlgorithmSettings:
         """With the settings that follow from others."""
         return self
 
-    def has_same_fixed_settings(self, other: AlgorithmSettings) -> bool:
-        names = (each.name for each in dataclasses.fields(self) if each.metadata.get("fixed"))
-        pairs = ((getattr(self, name), getattr(other, name)) for name in names)
-        # A function in a config is unpickled afresh for each trial.
-        return all(same(*pair) or cloudpickle.dumps(pair[0]) == cloudpickle.dumps(pair[1]) for pair in pairs)
+    def in_format_1(self: S, is_format_1: bool) -> S:
+        settings = dataclasses.replace(self)
+        object.__setattr__(settings, "is_format_1", is_format_1)
+        return settings
+
+    def fixed_values(self) -> list[Any]:
+        return [getattr(self, each.name) for each in dataclasses.fields(self) if each.metadata.get("fixed")]
+
+
+def are_same(left: Sequence[Any], right: Sequence[Any]) -> bool:
+    # A function in a config is unpickled afresh for each trial.
+    return all(same(a, b) or cloudpickle.dumps(a) == cloudpickle.dumps(b) for a, b in zip(left, right, strict=True))
+
+
+def loaded(code: Any, key: str) -> Any:
+    """The value of a setting that holds code, or names it."""
+    try:
+        return import_by_name.load(code) if isinstance(code, str) else code
+    except InputError as error:
+        raise error.under("config", key) from error
 
 
 def unused() -> Any:
@@ -84,15 +114,20 @@ def unused() -> Any:
 
 def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
     name = field.name
+    if value is None and field.default is None:
+        return None
     if "range" in field.metadata:
         lowest, highest = field.metadata["range"]
-        return (whole if type(field.default) is int else real)(lowest, highest)(value)
+        return (real if type(field.default) is float else whole)(lowest, highest)(value)
     if type(field.default) is bool:
         return flag(value)
     if name == "hidden":
         if isinstance(value, str) or not isinstance(value, Sequence) or not value:
             raise InputError(f"must be a list of layer widths, such as [64, 64], got {brief(value)}.")
         return tuple(map(whole(1), value))
-    if name == "env_config" and not isinstance(value, Mapping | None):
-        raise InputError(f"must be a dict of the environment's keywords, got {brief(value)}.")
-    return whole(0)(value) if name == "seed" and value is not None else value
+    if name.endswith("_config") and not isinstance(value, Mapping):
+        owner = "network" if name == "network_config" else "environment"
+        raise InputError(f"must be a dict of the {owner}'s keywords, got {brief(value)}.")
+    if name in ("network", "preprocess") and not (callable(value) or isinstance(value, str)):
+        raise InputError(f"must be a function, a class or file.py:name, got {brief(value)}.")
+    return whole(0)(value) if name == "seed" else value

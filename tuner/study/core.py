@@ -208,6 +208,8 @@ class StudyCore:
         if report.iteration <= trial.iteration:
             self._on_ignored_checkpoint(trial)
         self.orphans.pop(trial.number, None)
+        for topic, text in report.warnings:
+            self.notice(Advice(topic, f"Trial {trial}: {text}"))
         result = TrialReported(
             trial.number,
             report.iteration,
@@ -240,7 +242,7 @@ class StudyCore:
             if (self.experiment.settings.checkpoint_at_end or report.offers_checkpoint) if is_final else wanted:
                 self._awaiting_save[trial.number] = cause
                 return Reply.SAVE
-        result.temporary = report.on_request and not is_final
+        result.temporary = (report.on_request or report.is_temporary) and not is_final
         if is_final:
             cause = cause or StopCause(StopReason.SCHEDULER, decision.reason, decision.reason.startswith(REACHED_MAX_T))
             result.reason, result.at_limit = cause.reason, cause.is_limit and report.call_site is not None

@@ -68,6 +68,7 @@ class Attempt:
         self._ignores_checkpoint = job.checkpoint is not None  # until it asks for it
         self._held: list[Report] = []  # meanwhile
         self._sites: set[int] = set()
+        self.warnings: dict[str, str] = {}  # by topic; they go with the next result
         self.has_reported = self._is_over = self._in_user_code = False
         self._disk_failure: Failure | None = None
         self._reporting = threading.Lock()
@@ -246,11 +247,14 @@ class Attempt:
                 )
 
         report = self._next_report(instance.step())
+        report = report._replace(offers_checkpoint=self._trainable.defines("_wants_checkpoint"))
         instance.iteration = report.iteration
         frequency = self._executor_config.checkpoint_freq
         is_due = (frequency and report.iteration % frequency == 0) or report.metrics.get("should_checkpoint")
         if is_due and self._trainable.can_save:
             report = self._with_checkpoint(report, save)
+        elif instance._wants_checkpoint():
+            report = self._with_checkpoint(report, save)._replace(is_temporary=True)
         if self._send(report) is Reply.SAVE:
             self._send(self._with_checkpoint(report, save)._replace(on_request=True))
 
@@ -263,7 +267,12 @@ class Attempt:
         if site is not None:
             self._sites.add(site)
         total_s = round(self._total_s + step_s, 6)
-        return Report(self._iteration + 1, plain, step_s, total_s, call_site=site, is_looping=is_looping)
+        warnings: tuple[tuple[str, str], ...] = ()
+        if self.warnings:
+            warnings, self.warnings = tuple(self.warnings.items()), {}
+        return Report(
+            self._iteration + 1, plain, step_s, total_s, call_site=site, is_looping=is_looping, warnings=warnings
+        )
 
     def _with_checkpoint(self, report: Report, fill: Callable[[str], None]) -> Report:
         key = self._files.new_key(self.job.trial, self.job.attempt, report.iteration)

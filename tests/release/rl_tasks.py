@@ -1,0 +1,50 @@
+"""The environments of the checkpoints in `tests/release/format_1_rl`, which are never made again."""
+
+import gymnasium as gym
+import numpy as np
+
+
+class Picture(gym.Env):
+    """Pays for naming the brighter half of an image."""
+
+    observation_space, action_space = gym.spaces.Box(0, 255, (8, 8, 1), np.uint8), gym.spaces.Discrete(2, start=1)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side = int(self.np_random.integers(2))
+        self.image = self.np_random.integers(100, size=(8, 8, 1), dtype=np.uint8)
+        self.image[4 * self.side : 4 * self.side + 4] += 150
+        return self.image, {}
+
+    def step(self, action):
+        return self.image, float(action == 1 + self.side), True, False, {}
+
+
+class HalfOpen(gym.Env):
+    observation_space = gym.spaces.Dict({"goal": gym.spaces.Box(0, 2, (2,)), "mode": gym.spaces.Discrete(3)})
+    action_space = gym.spaces.Box(np.float32([-1, 0]), np.float32([3, np.inf]))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = {"goal": self.np_random.uniform(0, 2, 2).astype(np.float32), "mode": 1}
+        return self.state, {}
+
+    def step(self, action):
+        return self.state, -float(abs(action - self.state["goal"]).sum()), True, False, {}
+
+
+SMALL = {"hidden": [4], "seed": 0, "rollout_length": 16, "num_envs_per_worker": 4}
+PPO = {**SMALL, "num_workers": 0, "lr": 0.02}
+APEX = {**SMALL, "num_workers": 1, "learning_starts": 64, "timesteps_per_iteration": 500, "lr": 0.01}
+TASKS = {
+    "image": ("PPO", {**PPO, "env": Picture}),
+    "preprocessed_image": ("PPO", {**PPO, "env": Picture, "preprocess": np.squeeze}),
+    "half_open": ("PPO", {**PPO, "env": HalfOpen}),
+    "pendulum": ("PPO", {**PPO, "env": "Pendulum-v1"}),
+    "image_apex": ("ApexDQN", {**APEX, "env": Picture}),
+}
+
+
+def observations(config):
+    env = gym.make(config["env"]) if isinstance(config["env"], str) else config["env"]()
+    return [env.reset(seed=seed)[0] for seed in range(12)]
