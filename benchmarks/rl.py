@@ -1,9 +1,11 @@
-"""How long each algorithm takes to reach a mean return over 100 episodes, with its defaults; and PBT over PPO.
+"""How long each algorithm takes to reach a mean return over 100 episodes, with its defaults.
 
     python -m benchmarks.rl [--seeds 3] [--only ppo sb3]
-    python -m benchmarks.rl --pbt
+    python -m benchmarks.rl --spaces
+    python -m benchmarks.rl --pbt --seeds 5
 
 Each time is that of a whole process, from its start to its exit, so tuner's includes starting Ray.
+`--spaces` trains PPO on a Dict action and on images, and `--pbt` compares PBT with random search.
 """
 
 import argparse
@@ -64,6 +66,32 @@ def compare(cases, seeds):
         print(f"| {' | '.join(map(str, CASES[case]))} | {', '.join(times)} | {', '.join(steps)} |", flush=True)
 
 
+def compare_spaces(seeds):
+    import numpy as np
+
+    import tuner
+    from benchmarks.rl_tasks import Courier, Drift, Shapes
+
+    flat = {"preprocess": np.ravel}
+    rows = [
+        ("Courier, untrained", {"env": Courier, "lr": 0}, 1),
+        ("Courier", {"env": Courier}, 20),
+        ("Shapes, convolutional", {"env": Shapes}, 8),
+        ("Shapes, flat", {"env": Shapes, **flat}, 8),
+        ("Drift, convolutional", {"env": Drift}, 8),
+        ("Drift, flat, with the same 4 frames", {"env": Drift, **flat, "frame_stack": 4}, 8),
+    ]
+    print("| Task | Thousand steps | Mean of 200 greedy episodes, by seed |\n|---|---|---|")
+    for name, config, iterations in rows:
+        evaluation = {"evaluation_interval": iterations, "evaluation_duration": 200}
+        config = {**config, **evaluation, "num_workers": 0, "seed": tuner.grid_search(list(range(seeds)))}
+        with tempfile.TemporaryDirectory() as folder:
+            stop = {"training_iteration": iterations}
+            table = tuner.run("PPO", config=config, stop=stop, storage_path=folder, verbose=0).dataframe()
+        returns = ", ".join(f"{each:.2f}" for each in table["evaluation_reward_mean"])
+        print(f"| {name} | {table['timesteps_total'].max() / 1000:.0f} | {returns} |", flush=True)
+
+
 def compare_pbt(seeds):
     import tuner
 
@@ -74,7 +102,7 @@ def compare_pbt(seeds):
             with tempfile.TemporaryDirectory() as folder:
                 where = ["--storage-path", folder, "--name", "run", "--set", f"seed={seed}", "--set", "verbose=0"]
                 output_of("-m", "tuner", "run", EXAMPLE, *where, *change)
-                finals.append(tuner.load(f"{folder}/run").dataframe()["episode_reward_mean"])
+                finals.append(tuner.load(f"{folder}/run").dataframe()["evaluation_reward_mean"])
         best, median = (", ".join(f"{each.agg(how):.0f}" for each in finals) for how in ("max", "median"))
         print(f"| {name} | {best} | {median} |", flush=True)
 
@@ -83,11 +111,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=list(CASES), default=list(CASES))
+    parser.add_argument("--spaces", action="store_true", help="train on a Dict action and on images instead")
     parser.add_argument("--pbt", action="store_true", help="compare PBT with random search instead")
     parser.add_argument("--train", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.train:
         train(options.train[0], int(options.train[1]))
+    elif options.spaces:
+        compare_spaces(options.seeds)
     elif options.pbt:
         compare_pbt(options.seeds)
     else:

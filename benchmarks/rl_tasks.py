@@ -1,4 +1,4 @@
-"""Small tasks for `benchmarks.rl`: one with a Dict action, and one seen as an image."""
+"""Small tasks for `benchmarks.rl`: one with a Dict action, and two that are seen as images."""
 
 import gymnasium as gym
 import numpy as np
@@ -33,6 +33,23 @@ class Courier(gym.Env):
 
     def _observation(self):
         return {"offset": (self.parcel - self.place).astype(np.float32), "kind": self.kind}
+
+
+class Shapes(gym.Env):
+    """One of four shapes lies somewhere in a noisy image. Naming it pays 1, and ends the episode."""
+
+    SHAPES = np.array([*"111101111", *"010111010", *"101010101", *"111010010"]).reshape(4, 3, 3) == "1"
+    observation_space, action_space = gym.spaces.Box(0, 255, (16, 16, 1), np.uint8), gym.spaces.Discrete(4)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shape, (top, left) = self.np_random.integers(4), self.np_random.integers(14, size=2)
+        self.image = self.np_random.integers(64, size=(16, 16, 1), dtype=np.uint8)
+        self.image[top : top + 3, left : left + 3][self.SHAPES[self.shape]] = 255
+        return self.image, {}
+
+    def step(self, action):
+        return self.image, float(action == self.shape), True, False, {}
 
 
 class Drift(gym.Env):
