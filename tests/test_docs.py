@@ -38,7 +38,7 @@ PRINTED = {
         rf"\{{'t00000': \{{'error': {NUMBER}, .*'num_updates': 100, .*'num_steps_trained': 3200, "
         r".*'training_iteration': 5, .*\}\}"
     ),
-    "docs/rl.md": "[01]",  # an action of CartPole
+    "docs/rl.md": r"(0\.001|1e-05) [01]",  # and an action of CartPole
 }
 
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,8 +15,10 @@ import ray
 
 import tuner
 from tests.execution.support import EachTurn, file_of, meet, results, statuses, until
+from tuner.distributed import WorkerSet
 from tuner.errors import InputError
 from tuner.execution.ray import executor, stalls
+from tuner.model.trial import state_of
 
 pytestmark = pytest.mark.ray
 
@@ -186,6 +189,39 @@ def test_a_trial_stalled_on_its_own_tasks_is_reported(run_ray, monkeypatch, capl
     assert "Add a bundle for each" in caplog.text
     assert statuses(analysis) == ["TERMINATED"]
     assert "failed while" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("demands", "is_reported"),
+    [
+        ([{"CPU_group_ab": 1, "bundle_group_ab": 0.001}] * 3, True),
+        ([{"CPU_group_ab": 1}, {}, {"CPU_group_ab": 1}], False),
+        ([{"bundle_group_ab": 0.001}] * 3, False),
+    ],
+)
+def test_an_actor_that_only_waits_for_its_process_is_no_stall(monkeypatch, demands, is_reported):
+    worker, said = Mock(since=-99, job=Mock(trial=0), shape=Mock(asked=Mock(bundles=[]))), []
+    watch = stalls.StallWatch(
+        None, Mock(by_state={stalls.State.BUSY: [worker]}), Mock(group_id=lambda _: "ab"), None, said.append
+    )
+    for turn, demand in enumerate(demands):
+        monkeypatch.setattr(stalls, "time", Mock(monotonic=Mock(return_value=6 * turn)))
+        watch._check_tasks([demand])
+    assert bool(said) == is_reported
+
+
+def test_a_worker_set_with_no_remote_workers_needs_no_ray(run_ray, caplog):
+    class Idle:
+        def __init__(self, index_worker):
+            pass
+
+    def train(config):
+        with WorkerSet(Idle, num_workers=0):
+            tuner.report({"step": 1})
+        tuner.report({"step": 2})
+
+    [trial] = run_ray(train).trials
+    assert trial.last_result["step"] == 2 and state_of(trial).attempts == 1
 
 
 def test_waiting_for_other_work_is_reported(run_ray, monkeypatch, caplog):

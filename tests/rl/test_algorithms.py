@@ -27,7 +27,7 @@ def episode_reward(policy, env_id, seed):
 
 
 @pytest.mark.ray
-@pytest.mark.parametrize("name", ["A3C", "ApexDQN"])  # PPO does the same in the example of docs/rl.md
+@pytest.mark.parametrize("name", ["A3C", "ApexDQN"])
 def test_with_its_defaults_it_learns_on_two_cpus_and_gives_a_policy(run_ray, name):
     stop = {"episode_reward_mean": 100, "timesteps_total": 200_000}  # acting at random earns 22
     [trial] = run_ray(name, config=CARTPOLE, stop=stop, checkpoint_at_end=True, seed=0).trials
@@ -217,3 +217,8 @@ def test_a_replay_buffer_that_cannot_fit_is_refused_at_once(tmp_path, monkeypatc
     noisy = {"is_noisy": True}
     with pytest.raises(InputError, match="although compress_observations is set"):
         ApexDQN.default_resource_request({"env": Screen, "compress_observations": True, "env_config": noisy})
+
+
+def test_with_its_defaults_ppo_learns_and_evaluation_sees_it_sooner_than_training_episodes():
+    result = trained({**CARTPOLE, "num_workers": 0, "evaluation_interval": 3, "seed": 0}, 3).results[-1]
+    assert result["evaluation_reward_mean"] > max(150, 2 * result["episode_reward_mean"]) and result["entropy"] < 0.68

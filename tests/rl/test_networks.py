@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -150,6 +151,10 @@ def test_a_subclass_has_keys_of_its_own_and_its_network_is_the_one_that_loads(ru
 def test_weights_of_another_shape_are_refused():
     with pytest.raises(TunerError, match="a network of another shape"):
         worker(hidden=[3]).set_weights(worker(hidden=[4]).get_weights())
+
+
+def test_a_learner_on_another_device_trains_evaluates_and_saves_for_the_cpu():
+    subprocess.run([sys.executable, "-m", "tests.rl.other_device"], cwd=Path(__file__).parents[2], check=True)
 
 
 def test_the_learner_reserves_its_gpu_and_says_if_it_finds_none(caplog, monkeypatch):

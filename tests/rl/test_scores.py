@@ -85,6 +85,13 @@ def test_evaluation_that_cannot_work_is_refused(run_inline):
     assert "config.evaluation_interval: is needed for the metric evaluation_reward_mean" in trial.error
 
 
+def test_code_around_step_may_report_an_evaluation_of_its_own(run_inline):
+    def train(config):
+        return {"evaluation_reward_mean": greedy_return(trained(config, 1).get_policy())}
+
+    assert run_inline(train, config=PENDULUM, **BY_EVALUATION).best_result["evaluation_reward_mean"] < 0
+
+
 class Paid(PPO):
     """Each step pays the trial's present learning rate, so a score tells which config earned it."""
 

@@ -69,4 +69,9 @@ def _call_store(request: Callable[[Any], Any], create: bool = False) -> Any:
     return None
 
 
-session.after_each_trial.append(lambda: _call_store(lambda store: store.clear.remote()))
+def _clear() -> None:
+    if not session.is_apart_from_ray:
+        _call_store(lambda store: store.clear.remote())
+
+
+session.after_each_trial.append(_clear)

@@ -220,7 +220,7 @@ class WorkerSet:
     def _kill(self, remotes: list[RemoteWorker]) -> None:
         for remote in remotes:
             remote.reservation.release()
-        if ray.is_initialized():
+        if remotes and ray.is_initialized():  # see `session.is_apart_from_ray`
             hosting.kill([remote.actor for remote in remotes])
 
     def _require_running(self) -> None:

@@ -25,6 +25,7 @@ class Session(Protocol):
 
 
 current: Session | None = None  # not thread-local: a trial may report from any of its threads
+is_apart_from_ray = False  # in a forked trial, which starts again in another process if it so much as asks about Ray
 after_each_trial: list[Callable[[], object]] = []
 after_each_rank: list[Callable[[], object]] = []  # in a rank's process, while the other ranks may still run
 _disowned: WeakKeyDictionary[threading.Thread, bool] = WeakKeyDictionary()  # whether each has been told

@@ -34,7 +34,7 @@ if not TYPE_CHECKING:
         try:
             return getattr(importlib.import_module(f"tuner.rl.{_MODULES[name]}"), name)
         except ModuleNotFoundError as error:
-            fix = "Run: pip install torch gymnasium"
+            fix = "Run: pip install torch gymnasium onnxscript"
             raise ModuleNotFoundError(f"tuner.rl needs {error.name}. {fix}", name=error.name) from None
 
 

@@ -18,6 +18,7 @@ from tuner.distributed import WorkerSet
 from tuner.errors import InputError
 from tuner.execution import session
 from tuner.execution.trainable import Trainable
+from tuner.execution.trial.attempt import Attempt
 from tuner.rl.building import build_network
 from tuner.rl.environments import Episode, name_of
 from tuner.rl.episodes import RecentEpisodes
@@ -82,12 +83,7 @@ class Algorithm(Trainable, Generic[S]):
 
     def setup(self, config: dict[str, Any]) -> None:
         self.settings = self._settings_class.of(config, self.extra_config_keys)
-        wanted = set(_EVALUATION_METRICS).intersection(getattr(session.current, "metrics", ()))
-        if wanted and not self.settings.evaluation_interval:
-            raise InputError(
-                f"is needed for the metric {min(wanted)}. Set it to 1, or to evaluate less often, higher.",
-                ("config", "evaluation_interval"),
-            )
+        self._check_metrics()
         self.timesteps_total = self.episodes_total = self.env_failures_total = 0
         self._state_id = uuid.uuid4().hex  # tells whether a checkpoint was saved from the current state
         self._recent = RecentEpisodes(self.settings.metrics_window)
@@ -95,6 +91,17 @@ class Algorithm(Trainable, Generic[S]):
         self._is_evaluated, self._next_save = False, 0.0
         self._save_began: float | None = None
         self._build()
+
+    def _check_metrics(self) -> None:
+        """Refuse to train for a metric that would never come. Code around `step` may report one of that name."""
+        attempt = session.current
+        if isinstance(attempt, Attempt) and attempt.target is type(self) and type(self).step is Algorithm.step:
+            wanted = set(_EVALUATION_METRICS).intersection(attempt.metrics)
+            if wanted and not self.settings.evaluation_interval:
+                raise InputError(
+                    f"is needed for the metric {min(wanted)}. Set it to 1, or higher to evaluate less often.",
+                    ("config", "evaluation_interval"),
+                )
 
     def _build(self) -> None:
         params = {"config": self.settings, "network": self._network_kind, **self._worker_params()}
@@ -128,7 +135,8 @@ class Algorithm(Trainable, Generic[S]):
         return {**self._sampling_metrics(), **evaluation, **metrics}
 
     def _sampling_metrics(self) -> dict[str, Any]:
-        stats, episodes, steps = self.workers.foreach(RolloutWorker.take_stats), [], 0
+        stats, steps = self.workers.foreach(RolloutWorker.take_stats), 0
+        episodes: list[Episode] = []
         for index, each in enumerate(stats):
             self.episodes_total += len(each["episode_rewards"])
             self._count_failures(each["env_failures"])

@@ -29,6 +29,7 @@ class StallWatch:
         self._cluster, self._pool, self._actors, self._background, self._warn = cluster, pool, actors, background, warn
         self._next_check = 0.0
         self._said: set[str] = set()
+        self._waiting_since: dict[str, float] = {}  # by placement group, which resources are named after
         self.why_not_forked: str | None = None
         self._starting_s = self._working_s = 0.0  # of the workers since then
 
@@ -81,9 +82,14 @@ class StallWatch:
         return [each for each in self._pool.by_state[State.BUSY] if time.monotonic() - each.since > _PATIENCE_S]
 
     def _check_tasks(self, demands: list[Bundle]) -> None:
-        wanted = " ".join(name for demand in demands for name in demand)  # named after their placement groups
+        """A request also waits while its process starts, so it must last, and ask for more than a place in a bundle."""
+        wanted = " ".join(name for demand in demands for name in demand if not name.startswith("bundle_group_"))
+        now, before, self._waiting_since = time.monotonic(), self._waiting_since, {}
         for worker in self._silent_workers():
-            if worker.job and (group := self._actors.group_id(worker)) and group in wanted:
+            if not (worker.job and (group := self._actors.group_id(worker)) and group in wanted):
+                continue
+            since = self._waiting_since[group] = before.get(group, now)
+            if now - since > _PATIENCE_S:
                 self._say(
                     "tasks",
                     f"Trial {trial_id_of(worker.job.trial)} may be stalled: it has reported nothing for "

@@ -60,7 +60,7 @@ class Attempt:
         self.context = TrialContext(
             trial_id_of(job.trial), executor_config.name, folder, job.resources, job.seed, job.name
         )
-        self.metrics, self.modes = executor_config.metrics, executor_config.modes
+        self.target, self.metrics, self.modes = trainable.target, executor_config.metrics, executor_config.modes
         # A restart must not draw again the numbers that its first steps drew.
         self.seed = derived_seed(job.seed, job.iteration) if job.iteration else job.seed
         self._iteration, self._total_s = job.iteration, job.total_s

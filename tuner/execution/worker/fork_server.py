@@ -17,6 +17,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
+from tuner.execution import session
 from tuner.execution.after_import import AfterImport
 from tuner.execution.processes import kill_children
 from tuner.execution.transport.client import DriverClient, Handover
@@ -167,6 +168,7 @@ class _ForkServer:
 
     def _intercept_ray(self, ray: Any) -> None:
         """Every use of Ray begins with one of these. Here it would start a second Ray, so the actor takes over."""
+        session.is_apart_from_ray = True
         for name in ("init", "is_initialized", "get_runtime_context"):
             setattr(ray, name, partial(self._on_ray_call, getattr(ray, name)))
 
