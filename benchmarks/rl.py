@@ -95,16 +95,16 @@ def compare_spaces(seeds):
 def compare_pbt(seeds):
     import tuner
 
-    print("| Scheduler | Best trial's return, by seed | Median trial's |\n|---|---|---|")
-    for name, change in (("PBT", []), ("Random search", ["--set", "scheduler=fifo"])):
-        finals = []
-        for seed in range(seeds):
+    print("| Seed | PBT's best trial | Its median | Random search's best | Its median |\n|---|---|---|---|---|")
+    for seed in range(seeds):
+        cells = []
+        for change in ([], ["--set", "scheduler=fifo"]):
             with tempfile.TemporaryDirectory() as folder:
                 where = ["--storage-path", folder, "--name", "run", "--set", f"seed={seed}", "--set", "verbose=0"]
                 output_of("-m", "tuner", "run", EXAMPLE, *where, *change)
-                finals.append(tuner.load(f"{folder}/run").dataframe()["evaluation_reward_mean"])
-        best, median = (", ".join(f"{each.agg(how):.0f}" for each in finals) for how in ("max", "median"))
-        print(f"| {name} | {best} | {median} |", flush=True)
+                finals = tuner.load(f"{folder}/run").dataframe()["evaluation_reward_mean"]
+            cells += [f"{finals.max():,.0f}", f"{finals.median():,.0f}"]
+        print(f"| {seed} | {' | '.join(cells)} |", flush=True)
 
 
 def main():

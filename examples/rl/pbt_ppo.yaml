@@ -5,7 +5,7 @@ mode: max
 num_samples: 8
 search_alg: random
 scheduler: {type: pbt, perturbation_interval: 2, quantile_fraction: 0.5, synch: true}
-stop: {training_iteration: 24}
+stop: {training_iteration: 16}
 keep_checkpoints_num: 1
 config:
   env: Pendulum-v1
