@@ -14,31 +14,31 @@ import tuner
 from tuner.settings.fields import FIELDS
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 NUMBER = r"\d[\d.e-]*"
 LR = rf"'lr': {NUMBER}"
 # All that each page's program prints. The programs are not seeded, so drawn values are left open.
 PRINTED = {
     "README.md": rf"\{{{LR}\}} \({NUMBER}, 27\)",
-    "docs/spaces.md": (
+    "docs/how-to/spaces.md": (
         rf"\{{'epochs': 27, {LR}, 'layers': \[\d+, \d+\], "
         rf"'optimizer': \{{'name': ('adam'|'sgd', 'momentum': {NUMBER})\}}, 'fold': 0, 'warmup_lr': {NUMBER}\}}"
         rf"\n{NUMBER}"
     ),
-    "docs/ask-tell.md": rf"\{{{LR}\}}",
-    "docs/searchers.md": rf"\[(\{{'width': \d+, {LR}\}}(, )?)+\]",
-    "docs/schedulers.md": (
+    "docs/how-to/ask-tell.md": rf"\{{{LR}\}}",
+    "docs/how-to/searchers.md": rf"\[(\{{'width': \d+, {LR}\}}(, )?)+\]",
+    "docs/how-to/schedulers.md": (
         rf"\[\w+\(trial_id='t\d+', start=0, .*end=40, config=\{{{LR}\}}\)\] "
         rf"\[\(0, \{{{LR}\}}\)(, \(\d+, \{{{LR}\}}\))*\]"
     ),
-    "docs/from-optuna.md": f"{NUMBER} {NUMBER}",
-    "docs/integrations.md": rf"\{{'svc__C': {NUMBER}, 'svc__kernel': '(linear|rbf)'\}} (0\.9\d*|1\.0)",
-    "docs/distributed.md": (
+    "docs/how-to/from-optuna.md": f"{NUMBER} {NUMBER}",
+    "docs/how-to/integrations.md": rf"\{{'svc__C': {NUMBER}, 'svc__kernel': '(linear|rbf)'\}} (0\.9\d*|1\.0)",
+    "docs/how-to/distributed.md": (
         rf"\{{{LR}\}}\n"
         rf"\{{'t00000': \{{'error': {NUMBER}, .*'num_updates': 100, .*'num_steps_trained': 3200, "
         r".*'training_iteration': 5, .*\}\}"
     ),
-    "docs/rl.md": r"(0\.001|1e-05) [01]",  # and an action of CartPole
+    "docs/how-to/rl.md": r"(0\.001|1e-05) [01]",  # and an action of CartPole
 }
 
 
@@ -53,7 +53,7 @@ def settings_table():
 
 def test_the_settings_page_matches_the_settings_class():
     table = settings_table()
-    assert table in (ROOT / "docs/settings.md").read_text(), f"The table should be:\n{table}"
+    assert table in (ROOT / "docs/reference/settings.md").read_text(), f"The table should be:\n{table}"
 
 
 @pytest.mark.ray
@@ -67,7 +67,7 @@ def test_examples_run(page, tmp_path):
 
 
 def test_the_second_day_goes_as_its_page_says(tmp_path):
-    commands = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/second-day.md").read_text(), re.DOTALL))
+    commands = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/how-to/second-day.md").read_text(), re.DOTALL))
     folder = shutil.copytree(ROOT / "examples/digits", tmp_path / "digits")
     with open(folder / "narrow.yaml", "a") as file:
         file.write("executor: inline\n")  # spares six starts of Ray; each command has a test of its own with it

@@ -433,7 +433,7 @@ def test_outside_a_trial_it_does_nothing(lib):
 
 
 def test_the_page_in_the_manual_runs(run_inline, monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs/boosting.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/how-to/boosting.md").read_text()
     monkeypatch.setattr(tuner, "run", run_inline)
     exec(page.partition("```python\n")[2].partition("```")[0], {})
     assert capsys.readouterr().out == "30\n"

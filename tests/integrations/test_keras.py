@@ -269,7 +269,7 @@ def test_outside_a_trial_it_does_nothing():
 
 
 def test_the_page_in_the_manual_runs(run_inline, monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs/keras.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/how-to/keras.md").read_text()
     monkeypatch.setattr(tuner, "run", run_inline)
     exec(page.partition("```python\n")[2].partition("```")[0], {})
     assert capsys.readouterr().out == "4\n"
