@@ -191,6 +191,14 @@ def test_frames_are_stacked_for_each_episode():
     assert rollout.next_obs[2, 1].tolist() == [1, 2, 3]
 
 
+def test_copies_of_a_preprocess_share_its_generator_and_its_tables():
+    rng, table = np.random.default_rng(0), np.ones(2**20)
+    place = table.ctypes.data
+    sampler = worker(preprocess=lambda obs: [rng.random(), table.ctypes.data == place], env_config={"length": 1})
+    noise, is_shared = sampler.rollout(3).obs.reshape(6, 2).T
+    assert len(set(noise)) == 6 and is_shared.all()
+
+
 LOCK = threading.Lock()
 
 
@@ -226,6 +234,51 @@ def test_a_truncated_episode_is_bootstrapped_from_its_last_observation(preproces
     assert sampler.rollout(6).next_obs[:, 0, 0].tolist() == [1, 2, 3] * 2
     states = np.float32([1, 2, 3, 1, 2])[:, None].repeat(1 if preprocess else 2, 1)
     assert sampler.sample()["target"] == pytest.approx(1 + 0.99 * sampler.network.value(states).detach().numpy())
+
+
+def test_a_repeated_action_is_the_same_each_time():
+    seen = []
+
+    class Scaling(Counter):
+        def step(self, action):
+            seen.append(float(action[0]))
+            action *= 0.5
+            return super().step(action)
+
+    worker(env=Scaling, env_config={"actions": gym.spaces.Box(-9, 9)}, frame_skip=3, num_envs_per_worker=1).rollout(1)
+    assert seen == [seen[0]] * 3 and seen[0]
+
+
+@pytest.mark.parametrize(
+    ("space", "observation", "message"),
+    [
+        (gym.spaces.Box(0, 255, (8, 8, 3), np.uint8), np.zeros((3, 8, 8), np.uint8), r"has the shape \(3, 8, 8\)"),
+        (gym.spaces.Box(0, 255, (2,), np.uint8), [0.2, 0.9], "runs from 0.2 to 0.9, but its space holds bytes"),
+        (gym.spaces.Box(0, 255, (2,), np.uint8), [np.nan, 3], "runs from nan"),
+        (gym.spaces.Box(0, 9, (2,), np.int32), [np.nan, 3], "holds nan"),
+    ],
+)
+def test_an_observation_that_a_cast_would_spoil_is_refused(space, observation, message):
+    class Straying(Counter):
+        observation_space = space
+
+        def reset(self, seed=None, options=None):
+            return observation, {}
+
+    with pytest.raises(TunerError, match=message):
+        worker(env=Straying).rollout(1)
+
+
+def test_a_later_error_names_preprocess_or_the_form_of_step():
+    with pytest.raises(TunerError, match="preprocess raised ZeroDivisionError"):
+        worker(preprocess=lambda obs: 1 / (2 - int(obs["time"][0]))).rollout(3)
+    with pytest.raises(InputError, match="must return .*terminated, truncated, info"):
+        worker(env=OldStep, max_env_failures=9).rollout(1)
+
+
+class OldStep(Reusing):
+    def step(self, action):
+        return self.state, 0, False, {}
 
 
 class OldStyle(Reusing):

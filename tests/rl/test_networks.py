@@ -37,6 +37,8 @@ def network_for(space, **config):
         (image(2, 16, 16, 3), {}, (2, 16, 16, 3), 6),
         (image(100, 100, 3), {"preprocess": lambda o: o[::10, ::10, 0] / 255}, (10, 10), 1),
         (image(16, 16, 3), {"preprocess": np.ravel}, (768,), None),
+        (Box(0, 1, (12, 8, 8)), {}, (12, 8, 8), 12),  # a board
+        (Box(0, 1, (8, 8, 12)), {}, (8, 8, 12), 12),
         (image(7, 7, 3), {}, (7, 7, 3), None),
         (Box(-np.inf, np.inf, (100, 90)), {}, (100, 90), None),  # a window of measurements
     ],
@@ -103,6 +105,7 @@ def test_the_users_network_is_trained_and_acts_without_dropout(algorithm):
         (lambda: nn.Linear(4, 4), "failed for Box.*takes 0 positional"),
         (lambda space: "cnn", "gave 'cnn'"),
         (lambda space: nn.Linear(5, 4), "failed on a batch of 2 observations from Box.*cannot be multiplied"),
+        (lambda space: torch.jit.trace(nn.Linear(4, 4), torch.ones(4)), "cannot be pickled"),
         (lambda space: nn.LSTM(4, 4), "must give one tensor"),
     ],
 )
@@ -113,11 +116,13 @@ def test_a_network_that_cannot_work_is_refused_at_once(run_inline, network, mess
 
 def test_a_network_from_a_file_loads_as_it_was_trained_without_the_file(tmp_path):
     (tmp_path / "my_net.py").write_text(
-        "from torch import nn\nclass Net(nn.Module):\n"
+        "import functools, my_util\nfrom torch import nn\nclass Net(nn.Module):\n"
         "    def __init__(self, space):\n        super().__init__()\n        self.layer = nn.Linear(2, 7)\n"
         "    def forward(self, x):\n        return self.layer(x).sin()\n"
-        "def angles(obs):\n    return obs[2:]\n"
+        "@functools.cache\ndef first():\n    return 2\n"
+        "def angles(obs):\n    return my_util.tail(obs, first())\n"
     )
+    (tmp_path / "my_util.py").write_text("def tail(obs, first):\n    return obs[first:]\n")
     (tmp_path / "rl.yaml").write_text(
         "trainable: PPO\nexecutor: inline\nname: exp\nstop: {training_iteration: 1}\n"
         "config: {env: CartPole-v1, network: my_net.py:Net, preprocess: my_net.py:angles,\n"
@@ -125,7 +130,8 @@ def test_a_network_from_a_file_loads_as_it_was_trained_without_the_file(tmp_path
     )
     (tmp_path / "elsewhere").mkdir()
     subprocess.run([sys.executable, "-m", "tuner", "run", "../rl.yaml"], cwd=tmp_path / "elsewhere", check=True)
-    (tmp_path / "my_net.py").unlink()
+    for path in tmp_path.glob("my_*.py"):
+        path.unlink()
     policy = load_policy(tuner.load(tmp_path / "elsewhere/tuner_results/exp").trials[0].checkpoint)
     assert policy._network.features.layer.out_features == 7 and policy.act(np.zeros((3, 4))).shape == (3,)
 
@@ -146,6 +152,48 @@ def test_a_subclass_has_keys_of_its_own_and_its_network_is_the_one_that_loads(ru
     assert learner.reset_config({**config, "lr": 0.1}) and not learner.reset_config({**config, "slope": 0.1})
     with pytest.raises(InputError, match="config.slope: is not a setting.*extra_config_keys"):
         PPO(config)
+
+
+@pytest.mark.ray
+def test_remote_workers_sample_with_the_network_that_a_subclass_made(shared_ray):
+    learner = trained({**CARTPOLE, "slope": 0.3, "num_workers": 1}, 1, WithRelu)
+    slopes = learner.workers.foreach(lambda each: each.network.actor[1].negative_slope)
+    learner.cleanup()
+    assert slopes == [0.3, 0.3]
+
+
+def test_a_forgotten_comma_in_the_extra_keys_is_refused():
+    with pytest.raises(InputError, match="extra_config_keys: must be a tuple"):
+        type("Own", (PPO,), {"extra_config_keys": "lr_decay"})(CARTPOLE)
+
+
+class Fourier(nn.Module):
+    """It scales its input in place, keeps a tensor as a plain attribute, and has a frozen part."""
+
+    def __init__(self, space):
+        super().__init__()
+        self.projection, self.frozen = torch.randn(4, 6), nn.BatchNorm1d(6).eval()
+
+    def forward(self, x):
+        x /= 255
+        return self.frozen(x @ self.projection)
+
+
+def test_an_untidy_network_neither_changes_the_batch_nor_loses_a_tensor():
+    donor, other = (trained({**CARTPOLE, "network": Fourier, "seed": seed}, 1) for seed in range(2))
+    other.load_checkpoint(donor.save_checkpoint(""))
+    assert other.network.features.projection.equal(donor.network.features.projection)
+    assert not donor.network.features.frozen.running_mean.any()
+    donor.network.act(states := np.ones((1, 4), np.float32), None)
+    assert (states == 1).all()
+
+
+def test_numbers_beside_an_image_are_scaled_by_every_row():
+    network = network_for(Dict(turn=Box(0, 1), view=image(8, 8, 2)))
+    rows = np.zeros((4096, network.observations.size), np.float32)
+    rows[1::2, 0] = 1
+    network.update_scales(rows)
+    assert network.observation_scale.sd.item() == 0.5
 
 
 def test_weights_of_another_shape_are_refused():

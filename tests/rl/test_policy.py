@@ -55,7 +55,7 @@ def test_each_row_has_its_own_frames_until_it_is_reset():
     policy.reset()
     policy.act([[0.5], [-1], [-1], [-1]])
     policy.reset(np.array([False, False, True, False]))
-    policy.reset([3])
+    policy.reset(3)
     assert np.isclose(policy.act([[0.5]] * 4)[:, 0], fresh).tolist() == [True, False, True, True]
 
 

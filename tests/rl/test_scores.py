@@ -44,7 +44,7 @@ class Lottery(Counter):
 
     def __init__(self, bonus=0):
         super().__init__(2)
-        self.bonus = bonus
+        self.bonus = bonus + np.random.rand()
 
     def reset(self, seed=None, options=None):
         gym.Env.reset(self, seed=seed)
@@ -61,7 +61,7 @@ def test_every_trial_is_tested_on_the_same_episodes_of_its_own_environments():
     learners = [trained({**config, "seed": seed, "num_envs_per_worker": 1 + 3 * seed}, 2) for seed in range(2)]
     results = [result for learner in learners for result in learner.results]
     [(mean, sem)] = {(each["evaluation_reward_mean"], each["evaluation_reward_sem"]) for each in results}
-    assert 200 < mean < 206 and sem > 0 and all(each["episode_reward_mean"] < 6 for each in results)
+    assert 200 < mean < 208 and sem > 0 and all(each["episode_reward_mean"] < 8 for each in results)
 
 
 def test_evaluating_does_not_change_the_training():
@@ -75,6 +75,22 @@ def test_an_endless_test_episode_is_cut_off_and_a_failed_one_is_run_again(caplog
     [result] = trained({**config, "evaluation_env_config": {"length": None, "at": 12}}, 1).results
     assert (result["evaluation_reward_mean"], result["evaluation_len_mean"]) == (9, 9) and result["env_failures_total"]
     assert "reached evaluation_max_steps (9)" in caplog.text
+
+
+def test_a_test_episode_that_always_fails_gets_the_same_substitute_in_every_trial():
+    class Cursed(Lottery):
+        def reset(self, seed=None, options=None):
+            self.is_cursed = seed == 1_500_000_001
+            return super().reset(seed)
+
+        def step(self, action):
+            assert not self.is_cursed
+            return super().step(action)
+
+    first, second = (
+        trained({**QUICK, "env": Cursed, "evaluation_interval": 1, "seed": seed}, 1).results[0] for seed in range(2)
+    )
+    assert first["evaluation_reward_mean"] == second["evaluation_reward_mean"] and first["env_failures_total"] == 2
 
 
 def test_evaluation_that_cannot_work_is_refused(run_inline):

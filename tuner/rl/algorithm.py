@@ -108,10 +108,22 @@ class Algorithm(Trainable, Generic[S]):
         self.workers = WorkerSet(self._worker_class, params, self.settings.num_workers)
         self.network = self.workers.local_worker().network.to(self._device())
         self._evaluator: Evaluator | None = None
+        self._shared_network: bytes | None = None
         self.optimizer = torch.optim.Adam(self.network.parameters(), self.settings.lr, eps=1e-5, fused=True)
         if hasattr(self.network, "return_scale"):
             self.network.return_scale.sd.zero_()  # values start at 0, or their noise would drown small rewards
         self.workers.sync_weights()
+
+    def _share_network(self) -> None:
+        """Once `setup` is over, give the workers the learner's very network: a subclass may have changed it."""
+        if self._shared_network is None:
+            self._shared_network = policy_state(self.network)["module"]
+            self._configure_workers()
+            self.workers.sync_weights()
+            self._on_network_shared()
+
+    def _on_network_shared(self) -> None:
+        pass
 
     def _device(self) -> str:
         reserved = session.current.context.get_trial_resources().bundles[0] if session.current else {}
@@ -128,6 +140,7 @@ class Algorithm(Trainable, Generic[S]):
             self._next_save = now + max(_MIN_SAVE_INTERVAL_S, _TRAINING_PER_SAVE * (now - self._save_began))
         self._state_id, self._save_began = uuid.uuid4().hex, None
         self._iterations = (self.iteration or self._iterations) + 1  # outside a trial, nothing counts `iteration`
+        self._share_network()
         metrics = self._train_once()
         if not all(tensor.isfinite().all() for tensor in self.network.parameters()):
             raise DivergedError
@@ -231,6 +244,7 @@ class Algorithm(Trainable, Generic[S]):
 
     def load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._match_format(was_trained_in_format_1(checkpoint["policy"]))
+        self._share_network()
         self.workers.sync_weights(weights_in(checkpoint["policy"]))
         self.optimizer.load_state_dict(copy.deepcopy(checkpoint["optimizer"]))
         self.timesteps_total, self.episodes_total, *_ = checkpoint["progress"]
@@ -277,7 +291,10 @@ class Algorithm(Trainable, Generic[S]):
             self._evaluator.close()
 
     def _apply_settings(self) -> None:
-        settings = self.settings
-        self.optimizer.param_groups[0]["lr"] = settings.lr
-        self._recent.resize(settings.metrics_window)
-        self.workers._reconfigure(lambda worker: setattr(worker, "settings", settings))
+        self.optimizer.param_groups[0]["lr"] = self.settings.lr
+        self._recent.resize(self.settings.metrics_window)
+        self._configure_workers()
+
+    def _configure_workers(self) -> None:
+        settings, network = self.settings, self._shared_network
+        self.workers._reconfigure(lambda worker: worker._adopt(settings, network))

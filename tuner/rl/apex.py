@@ -116,11 +116,14 @@ class ApexDQN(Algorithm[ApexSettings]):
         self._shards = WorkerSet(
             ReplayShard, shard, settings.num_replay_shards, local_worker=False, resources_per_worker={"cpu": 0}
         )
-        self._target = copy.deepcopy(self.network)
+        self._on_network_shared()
         self._shards_to_fill = itertools.cycle(self._shards._remotes)
         self._shards_to_draw = itertools.cycle(self._shards._remotes)
         self.num_updates = 0
         self._reset_queues()
+
+    def _on_network_shared(self) -> None:
+        self._target = copy.deepcopy(self.network)
 
     def _reset_queues(self) -> None:
         self._sample_calls: dict[Any, RemoteWorker] = {}

@@ -15,6 +15,7 @@ from tuner.rl.environments import Environment
 from tuner.rl.nested import leaves
 from tuner.rl.networks import NETWORKS, ActorCritic, QNetwork
 from tuner.rl.observations import Observations, space_after
+from tuner.rl.pickling import dumps_with_code
 from tuner.rl.settings import AlgorithmSettings, loaded
 
 _IMAGE_SIZE, _FRAME_STACK = 84, 4  # as in Mnih et al. (2015)
@@ -47,6 +48,8 @@ def build_network(settings: AlgorithmSettings, kind: str, seed: int = 0) -> Acto
 
 def _observations(settings: AlgorithmSettings, env: Environment) -> Observations:
     preprocess = loaded(settings.preprocess, "preprocess")
+    if isinstance(preprocess, type) and any("__call__" in vars(base) for base in preprocess.__mro__):
+        preprocess = preprocess()
     source = env.observation_space if preprocess is None else space_after(preprocess, env.first_observation())
     if settings.is_format_1:
         return Observations(env.observation_space, preprocess, source, finds_images=False)
@@ -78,4 +81,14 @@ def _users_module(settings: AlgorithmSettings, space: Any) -> torch.nn.Module:
         raise InputError(f"failed for {brief(space, 200)}: {error!r}. {fix}", ("config", "network")) from error
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"gave {brief(module)}. {fix}", ("config", "network"))
+    try:
+        dumps_with_code(module)
+    except Exception as error:
+        problem = f"cannot be pickled ({error}), and checkpoints hold it. Give a plain module, not a compiled one."
+        raise InputError(problem, ("config", "network")) from error
+    for part in module.modules():  # as buffers, its tensors are saved and sent with the weights
+        for name, value in list(vars(part).items()):
+            if type(value) is torch.Tensor and value.is_leaf:
+                delattr(part, name)
+                part.register_buffer(name, value)
     return module.cpu()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
@@ -45,11 +46,13 @@ class Environment:
 
     obs: Array  # the latest, flat
 
-    def __init__(self, settings: AlgorithmSettings, overrides: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, settings: AlgorithmSettings, is_for_tests: bool = False) -> None:
+        overrides = settings.evaluation_env_config if is_for_tests else None
         self._settings, self._options = settings, {**(settings.env_config or {}), **(overrides or {})}
+        self._is_for_tests = is_for_tests
         self.frames = 0
         self._failures: list[str] = []
-        self._failures_in_a_row = self._seed = 0
+        self._failures_in_a_row = self.seed = 0
         self._last_failure = ""
         self._env: Any = None
         self.observation_space, self.action_space = self._persist(lambda env: (env.observation_space, env.action_space))
@@ -61,17 +64,13 @@ class Environment:
     def first_observation(self) -> Any:
         return self._persist(lambda env: _observation_in(env.reset(seed=0)))
 
-    def reset(self, observations: Observations, seed: int | None = None, keeps_seed: bool = False) -> None:
-        """An environment that is made again gets a new seed, so as not to repeat itself, unless `keeps_seed`."""
+    def reset(self, observations: Observations, seed: int | None = None) -> None:
         if seed is not None:
-            self._seed, self._needs_seed = seed, True
+            self.seed, self._needs_seed = seed, True
 
         def start(env: Any) -> None:
-            given = self._seed if self._needs_seed else None
-            if self._needs_seed and not keeps_seed:
-                self._seed = derived_seed(self._seed, "again")
             self._encode, began = observations.new_encoder(), time.perf_counter()
-            outcome = env.reset(seed=given)
+            outcome = env.reset(seed=self.seed if self._needs_seed else None)
             self._reset_s = time.perf_counter() - began
             self.obs, self._needs_seed = self._encoded(_observation_in(outcome)), False
 
@@ -83,7 +82,12 @@ class Environment:
         total, began = 0.0, time.perf_counter()
         try:
             for _ in range(self._settings.frame_skip):
-                observation, reward, terminated, truncated, _ = self._env.step(action)
+                # An environment may change the action in place, and it is repeated.
+                outcome = self._env.step(copy.deepcopy(action) if self._settings.frame_skip > 1 else action)
+                if len(outcome) != 5:
+                    problem = "must return (observation, reward, terminated, truncated, info) from step()."
+                    raise InputError(problem, ("config", "env"))
+                observation, reward, terminated, truncated, _ = outcome
                 total += reward if type(reward) is float else float(np.asarray(reward).item())
                 self.frames += 1
                 if terminated or truncated:
@@ -92,6 +96,8 @@ class Environment:
             if not -_LARGEST < total < _LARGEST:
                 raise ValueError(f"a reward is {total}")
             self.obs = self._encoded(observation)
+        except InputError:
+            raise
         except Exception as error:
             self._on_failure(error)
             return None
@@ -130,11 +136,19 @@ class Environment:
 
     def _on_failure(self, error: Exception) -> None:
         self._failures_in_a_row += 1
+        # A new seed, so that it does not repeat itself. But a test episode first gets another try.
+        if self._failures_in_a_row > 1 or not self._is_for_tests:
+            self.seed = derived_seed(self.seed, "again")
         summary = traceback.format_exception_only(error)[-1].strip().rstrip(".")
         if self._failures_in_a_row > self._settings.max_env_failures:
+            threads = (
+                " With num_background_envs it is used from several threads."
+                if self._settings.num_background_envs
+                else ""
+            )
             raise TunerError(
                 f"The environment {name_of(self._settings.env)} has failed more than max_env_failures "
-                f"({self._settings.max_env_failures}) times in a row, the last with {summary}."
+                f"({self._settings.max_env_failures}) times in a row, the last with {summary}.{threads}"
             ) from error
         if summary != self._last_failure:
             traceback.print_exception(error)  # for the trial's log
@@ -203,7 +217,7 @@ def _make(env: Any, options: dict[str, Any]) -> Any:
             return gym.make(env, disable_env_checker=True, **options)
         made = loaded(env, "env")(**options)
     except (gym.error.Error, ImportError, TypeError) as error:
-        fix = "Give a Gymnasium id, or a function or class that makes an environment from env_config."
+        fix = "Give a Gymnasium id, or a function or class that takes the keys of env_config as keywords."
         if isinstance(error, gym.error.UnregisteredEnv):
             fix += ' An id that your own code registers is written "module:Id", so that every process can find it.'
         raise InputError(

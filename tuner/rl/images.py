@@ -28,7 +28,11 @@ def is_image(leaf: Any, has_bounds: bool) -> bool:
 
 
 def has_channels_last(shape: tuple[int, ...]) -> bool:
-    return len(shape) > 2 and shape[-1] <= shape[-3]
+    """Two equal axes are the height and width, as on a board. Otherwise the channels are the shorter end."""
+    if len(shape) < 3:
+        return False
+    first, middle, last = shape[-3:]
+    return first == middle if middle in (first, last) and min(first, last) > 4 else last <= first
 
 
 def planes_of(shape: tuple[int, ...]) -> tuple[int, int, int]:

@@ -57,7 +57,9 @@ def _has_shapes(parts: list[tuple[KeyPath, Any]], value: Any, leading_axes: int 
     try:
         for path, leaf in parts:
             item = value_at(value, path)
-            if leaf.shape is None:  # such as text
+            if isinstance(leaf, gym.spaces.Text) and isinstance(item, str) == bool(leading_axes):
+                return False
+            if leaf.shape is None:
                 continue
             shape = np.shape(item)
             if isinstance(item, Mapping) or len(shape) < leading_axes or shape[leading_axes:] != leaf.shape:

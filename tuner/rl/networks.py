@@ -83,6 +83,8 @@ class Network(nn.Module):  # type: ignore[misc]
         self.register_buffer("_is_choice", choices < sizes, persistent=False)
         self.register_buffer("_logit_index", sizes.cumsum(0) - sizes + choices * self._is_choice, persistent=False)
         self._num_logits, self._is_padded = sum(actions.head_sizes), len(set(actions.head_sizes)) != 1
+        # Those that the user has put in evaluation mode, such as a frozen backbone, stay in it.
+        self._trained = [] if features is None else [module for module in features.modules() if module.training]
         self.eval()
 
     @property
@@ -112,22 +114,23 @@ class Network(nn.Module):  # type: ignore[misc]
     def update_scales(self, obs: Array) -> None:
         if self.features is not None:
             return
-        step = math.ceil(len(obs) / _MAX_IMAGES_FOR_SCALE) if self._image_shapes else 1
-        numbers, pictures = self._split(torch.as_tensor(obs[::step]))
+        numbers, pictures = self._split(torch.as_tensor(obs))
         self.observation_scale.update(numbers)
         for scale, pixels in zip(self.image_scales, pictures, strict=True):
-            scale.update(pixels.flatten())
+            scale.update(
+                pixels[np.linspace(0, len(obs) - 1, min(len(obs), _MAX_IMAGES_FOR_SCALE), dtype=int)].flatten()
+            )
 
     @contextmanager
     def learning(self) -> Iterator[None]:
         """Dropout and batch normalisation in the user's module are in training mode only while it learns."""
-        if self.features is not None:
-            self.features.train()
+        for module in self._trained:
+            module.training = True
         try:
             yield
         finally:
-            if self.features is not None:
-                self.features.eval()
+            for module in self._trained:
+                module.training = False
 
     def get_weights(self) -> list[Array]:
         return [tensor.cpu().numpy().copy() for tensor in self.state_dict().values()]
@@ -152,7 +155,8 @@ class Network(nn.Module):  # type: ignore[misc]
     def _inputs(self, obs: Any) -> Tensor:
         rows = torch.as_tensor(obs, device=self.device).float()
         if self.features is not None:
-            return self.features(self.observations.unflatten(rows)).reshape(rows.shape[0], -1)
+            # A copy, since the module may scale its input in place.
+            return self.features(self.observations.unflatten(rows.clone())).reshape(rows.shape[0], -1)
         if not self._image_shapes:
             return self.observation_scale(rows)
         numbers, pictures = self._split(rows)

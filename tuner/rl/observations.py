@@ -25,7 +25,7 @@ _ONE_HOT = gym.spaces.Discrete | gym.spaces.MultiDiscrete
 class Observations:
     """The steps from an observation to a network's input: `preprocess`, shrinking images, and stacking frames.
 
-    `source` is the space after the first, `frame` after the second, and `space` after the third.
+    `source` is the space after the first, `frame_leaves` are its parts after the second, and `space` is the last.
     A flat row holds its frames one after another, the oldest first.
     """
 
@@ -56,10 +56,7 @@ class Observations:
             images.shrunk_space(leaf, image_size, grayscale) if is_image else leaf
             for (_, leaf), is_image in zip(self._source_leaves, self.is_image, strict=True)
         ]
-        self.frame = with_leaves(source, self.frame_leaves)
-        self._shrinks = any(
-            new is not old for new, (_, old) in zip(self.frame_leaves, self._source_leaves, strict=True)
-        )
+        self._shrinks = [new is not old for new, (_, old) in zip(self.frame_leaves, self._source_leaves, strict=True)]
         self.sizes = [gym.spaces.flatdim(leaf) for leaf in self.frame_leaves]
         self.size = frame_stack * sum(self.sizes)
         # Images stay bytes, which keeps batches small.
@@ -82,13 +79,13 @@ class Observations:
 
     def new_encoder(self) -> Callable[[Any], Array]:
         """For the observations of one episode, in order. It gives new arrays, whatever the environment reuses."""
-        preprocess = _instance(self._new_preprocess()) if self._new_preprocess else None
+        preprocess = self._new_preprocess() if self._new_preprocess else None
         if self.frame_stack == 1:
-            return lambda observation: self._flat_frame(preprocess(observation) if preprocess else observation)
+            return lambda observation: self._flat_frame(observation, preprocess)
         frames: deque[Array] = deque(maxlen=self.frame_stack)
 
         def encode(observation: Any) -> Array:
-            frame = self._flat_frame(preprocess(observation) if preprocess else observation)
+            frame = self._flat_frame(observation, preprocess)
             frames.extend([frame] * (1 if frames else self.frame_stack))
             return np.concatenate(frames)
 
@@ -122,25 +119,48 @@ class Observations:
             columns.append(column.float())
         return torch.cat(columns, -1).flatten(1)
 
-    def _flat_frame(self, value: Any) -> Array:
-        if self._shrinks:
-            parts = []
-            for (path, leaf), is_image in zip(self._source_leaves, self.is_image, strict=True):
-                part = value_at(value, path)
-                parts.append(images.shrink(np.asarray(part, leaf.dtype), *self._shrinking) if is_image else part)
-            value = nested(self.source, parts)
-        flat = gym.spaces.flatten(self.frame, value).astype(self.dtype, copy=False)
-        if flat.size * self.frame_stack != self.size:
-            raise TunerError(
-                f"An observation has {flat.size} numbers, but {brief(self.frame, 200)} has {sum(self.sizes)}."
+    def _flat_frame(self, observation: Any, preprocess: Callable[[Any], Any] | None) -> Array:
+        try:
+            value = preprocess(observation) if preprocess else observation
+        except Exception as error:
+            raise TunerError(f"preprocess raised {error!r}") from error
+        parts = []
+        for (path, leaf), is_image, shrinks in zip(self._source_leaves, self.is_image, self._shrinks, strict=True):
+            part = value_at(value, path)
+            part = (
+                _numbers(part, leaf, is_image) if isinstance(leaf, gym.spaces.Box) else gym.spaces.flatten(leaf, part)
             )
-        return flat
+            parts.append(images.shrink(part, *self._shrinking) if shrinks else part)
+        return np.concatenate(parts, None, dtype=self.dtype, casting="unsafe")
+
+
+def _numbers(value: Any, box: Any, is_image: bool) -> Array:
+    """Many environments stray from the shape and dtype that they declare. That is refused only if it would mislead."""
+    array = np.asarray(value, None if box.dtype == np.uint8 else np.float32)
+    if array.shape != box.shape:
+        is_turned = is_image and array.squeeze().ndim > 1 and array.squeeze().shape != box.low.squeeze().shape
+        if is_turned or array.size != box.low.size:
+            raise ValueError(f"an observation has the shape {array.shape}, and its space {box.shape}")
+        array = array.reshape(box.shape)
+    if box.dtype == np.uint8 != array.dtype:
+        lowest, highest = array.min(), array.max()
+        if not 0 <= lowest <= highest < 256 or 0 < highest < 1 or (highest == 1 and (array % 1).any()):
+            raise ValueError(f"an observation runs from {lowest:g} to {highest:g}, but its space holds bytes")
+        array = array.astype(np.uint8)
+    return array
 
 
 def space_after(preprocess: Callable[[Any], Any], observation: Any) -> Any:
     """The space of a `preprocess`'s results, judged by one of them."""
     try:
-        return _space_of(_instance(Copier(preprocess)())(observation))
+        fresh = Copier(preprocess)()
+    except Exception as error:
+        raise InputError(
+            f"cannot be pickled ({error}), and checkpoints hold it. Make open files and locks inside it.",
+            ("config", "preprocess"),
+        ) from error
+    try:
+        return _space_of(fresh(observation))
     except Exception as error:
         raise InputError(
             f"failed on the environment's first observation ({error!r}). It gets one observation, and must give an "
@@ -158,10 +178,6 @@ def _space_of(value: Any) -> Any:
     if array.dtype == np.uint8:
         return gym.spaces.Box(0, 255, array.shape, np.uint8)
     return gym.spaces.Box(-np.inf, np.inf, array.shape, np.float32)
-
-
-def _instance(preprocess: Any) -> Callable[[Any], Any]:
-    return preprocess() if isinstance(preprocess, type) and "__call__" in vars(preprocess) else preprocess
 
 
 def _class_counts(leaf: Any) -> list[int]:

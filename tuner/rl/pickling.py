@@ -2,63 +2,94 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import pickle
+import random
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 import torch
 
+from tuner.execution import session
 from tuner.execution.import_by_name import is_users_file
+
+_CACHED_FUNCTION = type(functools.cache(len))
+_GENERATORS = random.Random | np.random.Generator | np.random.RandomState | torch.Generator
+_LARGE_BYTES = 2**22
+# Tried in turn, since code that uses a lock, say, can only be named.
+_BY_VALUE: tuple[tuple[type, ...], ...] = ((type, FunctionType, ModuleType), (type, FunctionType), ())
 
 
 def dumps_with_code(value: Any) -> bytes:
     """It loads without the user's files, and as it was, whatever has become of them."""
-    return _dumps(value, _Pickler)[0]
+    pickler = _dump(value, _Pickler)
+    if pickler.kinds != _BY_VALUE[0]:
+        session.warn(
+            "policy needs files",
+            "The code of network or preprocess uses something that cannot be pickled, so checkpoints only name it. "
+            "To load the policy, keep those files as they are, and importable.",
+        )
+    return pickler.file.getvalue()
 
 
 class Copier:
-    """Makes copies of a callable that share no state: not in attributes, a closure, defaults or its globals.
+    """Makes copies of a callable that share no memory of calls: in attributes, a closure, defaults or its globals.
 
-    Classes and a model's parameters are shared.
+    They share classes, modules, random generators, a model's parameters and large tables.
     """
 
     def __init__(self, original: Any) -> None:
         self._original = original
-        self._pickled: tuple[bytes, list[Any]] | None = None
+        pickler = _dump(original, _SharingPickler)
+        self._data, self._shared = pickler.file.getvalue(), pickler.shared
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Copier, (self._original,)
 
     def __call__(self) -> Any:
-        data, shared = self._pickled = self._pickled or _dumps(self._original, _SharingPickler)
-        return _SharingUnpickler(data, shared).load()
+        return _SharingUnpickler(self._data, self._shared).load()
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, by_value: list[ModuleType] | None) -> None:
-        super().__init__(file)
+    """Pickles by value whatever is of these kinds and comes from the user's files."""
+
+    def __init__(self, kinds: tuple[type, ...]) -> None:
+        self.file, self.kinds = io.BytesIO(), kinds
+        super().__init__(self.file)
         self.shared: list[Any] = []
-        self._by_value = by_value
+        self.registered: list[ModuleType] = []
 
     def reducer_override(self, value: Any) -> Any:
-        if self._by_value is not None and isinstance(value, type | FunctionType):
-            module = sys.modules.get(value.__module__)
-            path = getattr(module, "__file__", None) or ""
-            is_new = value.__module__ not in cloudpickle.list_registry_pickle_by_value()
-            if module and is_new and path.endswith(".py") and is_users_file(path):
-                cloudpickle.register_pickle_by_value(module)
-                self._by_value.append(module)
+        is_module = isinstance(value, ModuleType)
+        if isinstance(value, _CACHED_FUNCTION) and self.kinds:
+            home = sys.modules.get(value.__module__)  # None if it was itself loaded by value
+            if home is None or self._register(home):
+                return functools.lru_cache, (value.__wrapped__,)
+        if isinstance(value, self.kinds):
+            self._register(value if is_module else sys.modules.get(value.__module__))
         return super().reducer_override(value)
+
+    def _register(self, module: ModuleType | None) -> bool:
+        path = getattr(module, "__file__", None) or ""
+        if module is None or not path.endswith(".py") or not is_users_file(path):
+            return False
+        if module.__name__ in sys.modules and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(module)
+            self.registered.append(module)
+        return True
 
 
 class _SharingPickler(_Pickler):
     def persistent_id(self, value: Any) -> int | None:
-        if not isinstance(value, type | ModuleType | torch.nn.Parameter):
+        # A buffer of frames starts as zeros. A table is made read-only, so that a wrong guess cannot pass unseen.
+        if type(value) is np.ndarray and value.nbytes >= _LARGE_BYTES and value.any():
+            value = value.view()
+            value.flags.writeable = False
+        elif not isinstance(value, type | ModuleType | torch.nn.Parameter | _GENERATORS):
             return None
         self.shared.append(value)
         return len(self.shared) - 1
@@ -73,20 +104,15 @@ class _SharingUnpickler(pickle.Unpickler):
         return self._shared[index]
 
 
-def _dumps(value: Any, kind: type[_Pickler]) -> tuple[bytes, list[Any]]:
+def _dump(value: Any, kind: type[_Pickler], attempt: int = 0) -> _Pickler:
+    pickler = kind(_BY_VALUE[attempt])
     try:
-        with _registrations() as by_value:
-            (pickler := kind(file := io.BytesIO(), by_value)).dump(value)
-    except (pickle.PicklingError, TypeError, ValueError):  # its code uses a lock, say, so it can only be named
-        (pickler := kind(file := io.BytesIO(), None)).dump(value)
-    return file.getvalue(), pickler.shared
-
-
-@contextmanager
-def _registrations() -> Iterator[list[ModuleType]]:
-    modules: list[ModuleType] = []
-    try:
-        yield modules
+        pickler.dump(value)
+        return pickler
+    except (pickle.PicklingError, TypeError, ValueError):
+        if not pickler.kinds:
+            raise
     finally:
-        for module in modules:
+        for module in pickler.registered:
             cloudpickle.unregister_pickle_by_value(module)
+    return _dump(value, kind, attempt + 1)

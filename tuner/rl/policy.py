@@ -6,7 +6,7 @@ import copy
 import os
 import pickle
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -55,9 +55,9 @@ class Policy:
 
     __call__ = act
 
-    def reset(self, rows: Iterable[int] | None = None) -> None:
+    def reset(self, rows: Any = None) -> None:
         """Forget the stacked frames and what `preprocess` remembers, at an episode's start: of these rows, or all."""
-        picked = np.asarray(list(self._encoders if rows is None else rows))
+        picked = np.atleast_1d(list(self._encoders) if rows is None else rows)
         for row in np.flatnonzero(picked) if picked.dtype == bool else picked:
             self._encoders.pop(int(row), None)
 

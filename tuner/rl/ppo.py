@@ -65,10 +65,11 @@ class PPO(Algorithm[PPOSettings]):
         network.return_scale.update(rows["target"])
         network.update_scales(rows["obs"])
 
+        minibatches = min(math.ceil(count / settings.minibatch_size), max(count // 2, 1))  # none of a single row
         with network.learning():
             for _ in range(settings.num_epochs):
                 order = torch.as_tensor(self.workers.local_worker().rng.permutation(count), device=network.device)
-                for indices in order.tensor_split(math.ceil(count / settings.minibatch_size)):
+                for indices in order.tensor_split(minibatches):
                     losses = self._losses({name: column[indices] for name, column in batch.items()})
                     bonus = settings.entropy_coeff * losses["entropy"]
                     self._gradient_step(losses["policy_loss"] + settings.vf_loss_coeff * losses["vf_loss"] - bonus)

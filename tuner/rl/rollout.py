@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -52,6 +53,7 @@ class RolloutWorker:
         self.rng = np.random.default_rng(seed)
         self.network: Any = build_network(settings, network, seed)
         self._pool: EnvironmentPool | None = None  # made on first use, since a learner may never sample
+        self._has_learners_network = index_worker == 0
         self.restart()
 
     def get_weights(self) -> list[Array]:
@@ -125,6 +127,11 @@ class RolloutWorker:
     def close(self) -> None:
         if self._pool:
             self._pool.close()
+
+    def _adopt(self, settings: AlgorithmSettings, network: bytes | None) -> None:
+        self.settings = settings
+        if network and not self._has_learners_network:
+            self.network, self._has_learners_network = pickle.loads(network), True
 
     def _act(self, obs: Array) -> Array:
         actions = self.network.act(obs, self.rng)

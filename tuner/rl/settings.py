@@ -66,6 +66,8 @@ class AlgorithmSettings:
 
     @classmethod
     def of(cls: type[S], config: Mapping[str, Any], extra_keys: Collection[str] = ()) -> S:
+        if isinstance(extra_keys, str):
+            raise InputError(f"must be a tuple of names, as in ({extra_keys!r},).", ("extra_config_keys",))
         config = {key: value for key, value in config.items() if key not in extra_keys}
         fields = {each.name.rstrip("_"): each for each in dataclasses.fields(cls) if each.init}
         values = {}
