@@ -24,6 +24,8 @@ CASES = {
     "apex": ("ApexDQN", "CartPole-v1", 475),
     "pendulum": ("PPO", "Pendulum-v1", -250),
 }
+# Only its last evaluation counts, and leaving out the others does not change the training.
+RANDOM_SEARCH = ["--set", "scheduler=fifo", "--set", "config.evaluation_interval=24"]
 EXAMPLE = Path(__file__).parent.parent / "examples" / "rl" / "pbt_ppo.yaml"
 
 
@@ -98,7 +100,7 @@ def compare_pbt(seeds):
     print("| Seed | PBT's best trial | Its median | Random search's best | Its median |\n|---|---|---|---|---|")
     for seed in range(seeds):
         cells = []
-        for change in ([], ["--set", "scheduler=fifo"]):
+        for change in ([], RANDOM_SEARCH):
             with tempfile.TemporaryDirectory() as folder:
                 where = ["--storage-path", folder, "--name", "run", "--set", f"seed={seed}", "--set", "verbose=0"]
                 output_of("-m", "tuner", "run", EXAMPLE, *where, *change)

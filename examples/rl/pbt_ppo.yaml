@@ -4,7 +4,8 @@ metric: evaluation_reward_mean
 mode: max
 num_samples: 8
 search_alg: random
-scheduler: {type: pbt, perturbation_interval: 4, quantile_fraction: 0.5, synch: true}
+# A policy that is learning to swing up first scores worse than one that does nothing, so selection waits.
+scheduler: {type: pbt, burn_in_period: 12, perturbation_interval: 2, quantile_fraction: 0.5, synch: true}
 stop: {training_iteration: 24}
 keep_checkpoints_num: 1
 config:
@@ -13,7 +14,7 @@ config:
   num_envs_per_worker: 16
   rollout_length: 200     # one episode
   num_epochs: 5
-  evaluation_interval: 4  # one for each round
+  evaluation_interval: 2  # one for each round
   lr: {loguniform: [1e-6, 1e-1]}
   gamma: {ordinal: [0.5, 0.8, 0.9, 0.95, 0.99, 0.999]}
   lambda: {uniform: [0.3, 1]}
