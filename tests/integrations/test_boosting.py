@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import tuner
+from tests.docs.pages import run_program
 from tuner.errors import InputError
 from tuner.schedulers import ASHAScheduler, PopulationBasedTraining
 
@@ -432,11 +433,9 @@ def test_outside_a_trial_it_does_nothing(lib):
     assert len(lib.fit([lib.Callback()], 3, has_eval_set=False).predict(X)) == len(X)
 
 
-def test_the_page_in_the_manual_runs(run_inline, monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs/how-to/boosting.md").read_text()
-    monkeypatch.setattr(tuner, "run", run_inline)
-    exec(page.partition("```python\n")[2].partition("```")[0], {})
-    assert capsys.readouterr().out == "30\n"
+def test_the_page_in_the_manual_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(tuner, "run", functools.partial(tuner.run, executor="inline"))
+    assert run_program("docs/how-to/boosting.md", tmp_path, capsys) == "30\n10"
 
 
 def test_mistakes_are_named(lib, run):

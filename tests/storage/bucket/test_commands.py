@@ -166,5 +166,5 @@ def _hold_reads_of_parts(released):
 
 def test_the_manuals_example(tmp_path):
     (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/how-to/buckets.md").read_text(), re.DOTALL)
-    inline = program.replace("tuner.run(train,", 'tuner.run(train, executor="inline",')  # spares a start of Ray
+    inline = program.replace("num_samples=4,", 'num_samples=4, executor="inline",')  # spares a start of Ray
     assert subprocess.check_output([sys.executable, "-c", inline], cwd=tmp_path, text=True) == "5\n"
