@@ -2,11 +2,16 @@
 
 import importlib
 import inspect
+import json
+import os
 from enum import Enum
 from pathlib import Path
 
+from click.testing import CliRunner
+
 import tuner
 from tuner.cli import main, ray_tune_form
+from tuner.integrations import wandb_sweep
 from tuner.model.plugin import Plugin
 from tuner.settings.fields import FIELDS
 from tuner.settings.registry import NAMED
@@ -24,8 +29,22 @@ OTHER_HOMES = {
     "tuner.search.skopt": "SkOptSearch",
     "tuner.schedulers.pb2": "PB2",
 }
+TRAINING_LIBRARIES = ("keras", "lightgbm", "pytorch_lightning", "transformers", "xgboost")
+# `tuner convert` writes these names into users' files.
+SWEEP_CLASSES = ("SweepHyperband", "SweepSearch", "UntilStopped")
+VARIABLES = [
+    f"TUNER_{name}"
+    for name in (
+        "CHECKPOINT", "CONFIG", "CONFIG_FILE", "PORT", "SAVE_DIR", "SEED", "SHARED_FILESYSTEM", "SPOOL_DIR",
+        "TRIAL_DIR", "TRIAL_ID",
+    )
+]  # fmt: skip
 # Their members are listed once, and not again for each subclass.
 EXTENDED = (tuner.Callback, tuner.Stopper, tuner.Trainable, tuner.search.Searcher, tuner.schedulers.TrialScheduler)
+
+
+def _is_private(name):
+    return name == "self" or name.startswith("_")
 
 
 def signature_of(function):
@@ -33,7 +52,7 @@ def signature_of(function):
     try:
         is_plugin = isinstance(function, type) and issubclass(function, Plugin)
         function = function.__init__ if is_plugin else function  # Python 3.10 would show __new__
-        parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+        parameters = [each for each in inspect.signature(function).parameters.values() if not _is_private(each.name)]
     except (TypeError, ValueError):
         return ""
     words = []
@@ -66,6 +85,14 @@ def surface():
                 yield from (f"{module.__name__}.{name}.{member}" for member in members_of(value))
             seen.update([value] * is_new)
     yield from (f"{home}.{name}" for home, name in OTHER_HOMES.items() if hasattr(importlib.import_module(home), name))
+    os.environ.setdefault("KERAS_BACKEND", "torch")
+    for library in TRAINING_LIBRARIES:
+        callback = importlib.import_module(f"tuner.integrations.{library}").TuneReportCheckpointCallback
+        helpers = [name for name in ("get_model",) if hasattr(callback, name)]
+        yield f"tuner.integrations.{library}.{callback.__name__}{signature_of(callback)}"
+        yield from (f"tuner.integrations.{library}.{name}{signature_of(getattr(callback, name))}" for name in helpers)
+    for name in SWEEP_CLASSES:
+        yield f"{wandb_sweep.__name__}.{name}{signature_of(getattr(wandb_sweep, name))}"
     yield from (f"context.{member}" for member in members_of(type(tuner.get_context())))
     for name, command in main.commands.items():
         yield f"command:{name}" + "".join(f" {flag}" for parameter in command.params for flag in parameter.opts)
@@ -74,6 +101,30 @@ def surface():
     yield from (f"yaml:{base.__name__} {' '.join(names)}" for base, names in NAMED.items())
     for name in ("PPO", "A3C", "ApexDQN"):
         yield f"settings:{name} " + " ".join(inspect.signature(getattr(tuner.rl, name)._settings_class).parameters)
+    source = "".join(path.read_text() for path in Path(tuner.__file__).parent.rglob("*.py"))
+    yield "environment " + " ".join(name for name in VARIABLES if f'"{name}"' in source)
+    yield from outputs()
+
+
+def outputs():
+    """The keys that commands print as JSON, and the columns of tables, for a stored experiment."""
+    folder, rerun = (str(Path(__file__).with_name("format_2") / name) for name in ("scope", "rerun"))
+    commands = {"status": [folder], "best": [folder], "best:top": [folder, "--top", "2"], "compare": [folder, rerun]}
+    for name, arguments in commands.items():
+        done = CliRunner().invoke(main, [name.partition(":")[0], *arguments, "--json"], catch_exceptions=False)
+        yield f"json:{name} " + " ".join(sorted(set(_keys_in(json.loads(done.stdout)))))
+    analysis = tuner.load(folder)
+    tables = {"dataframe": analysis.dataframe(), "history": analysis.history(), "top": analysis.top()}
+    for name, table in {**tables, "compare": tuner.compare([folder, rerun])}.items():
+        yield f"columns:{name} " + " ".join(table.columns)
+
+
+def _keys_in(value, prefix=""):
+    for item in value if isinstance(value, list) else ():
+        yield from _keys_in(item, prefix)
+    for key, item in value.items() if isinstance(value, dict) else ():
+        yield f"{prefix}{key}".replace(" ", "_")
+        yield from _keys_in(item, f"{prefix}{key}.")
 
 
 def facts(lines):
