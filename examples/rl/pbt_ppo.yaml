@@ -4,8 +4,13 @@ metric: evaluation_reward_mean
 mode: max
 num_samples: 8
 search_alg: random
-# A policy that is learning to swing up first scores worse than one that does nothing, so selection waits.
-scheduler: {type: pbt, burn_in_period: 12, perturbation_interval: 2, quantile_fraction: 0.5, synch: true}
+scheduler:
+  type: pbt
+  burn_in_period: 12          # a policy that is learning to swing up first scores worse than one that does nothing
+  perturbation_interval: 2
+  quantile_fraction: 0.5
+  resample_probability: 0.05  # a fresh draw from such ranges would ruin most copies
+  synch: true
 stop: {training_iteration: 24}
 keep_checkpoints_num: 1
 config:
