@@ -5,7 +5,7 @@ CORE := .venv/.core
 INSTALLED := .venv/.installed
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: install browser minio node demo test test-backends lint
+.PHONY: install browser minio node demo docs test test-backends lint
 
 install: $(INSTALLED) browser minio
 
@@ -19,7 +19,12 @@ $(INSTALLED): $(CORE)
 	touch $@
 
 demo: $(CORE)
-	$(BIN)/tuner run examples/digits/digits.yaml
+	$(BIN)/python examples/demo.py
+
+# Always from scratch, since Sphinx does not repeat the warnings of a page that has not changed.
+docs: $(INSTALLED)
+	$(BIN)/sphinx-build -W --keep-going --fresh-env --quiet docs build/docs
+	@echo "The manual is at build/docs/index.html"
 
 # The report's tests open it in a browser.
 browser:
