@@ -105,7 +105,7 @@ def test_a_reader_needs_only_to_read(run, proxy, uri):
 
 def test_a_missing_package_names_the_extra(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "obstore", None)
-    refusal(run, r"needs obstore.*tuner-hpo\[buckets\]")
+    refusal(run, r"needs obstore.*pip install '\.\[buckets\]'")
 
 
 def test_a_spool_that_cannot_be_made(run, monkeypatch):

@@ -9,7 +9,7 @@ from typing import Any
 from tuner.errors import needs_package
 from tuner.storage.disk import CannotWriteError
 
-EXTRA = ". Or, for all that buckets need: pip install 'tuner-hpo[buckets]'"
+_EXTRA = ". Or, for all that buckets need, run this in your clone of tuner: pip install '.[buckets]'"
 _CREDENTIALS = {
     "s3": "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give the machine a role",
     "gs": "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS",
@@ -73,7 +73,7 @@ class Connection:
 
     def client(self, is_bulk: bool) -> Any:
         """A bulk one is for data of any size. The other gives up soon, so that an outage's end is soon noticed."""
-        with needs_package("obstore", EXTRA):
+        with needs_package("obstore", _EXTRA):
             from obstore import store
         config = self._aws_config() if self._scheme == "s3" else {}
         if is_bulk not in self._clients or self._clients[is_bulk][0] != config:
@@ -97,7 +97,7 @@ class Connection:
         has_file = os.path.exists(os.path.expanduser(os.environ.get("AWS_CONFIG_FILE", "~/.aws/config")))
         if not has_file and os.environ.get("AWS_ACCESS_KEY_ID") and os.environ.get("AWS_SECRET_ACCESS_KEY"):
             return {"endpoint": endpoint} if endpoint else {}
-        with needs_package("botocore", EXTRA):
+        with needs_package("botocore", _EXTRA):
             import botocore.session
         try:
             if self._aws is None:
