@@ -22,9 +22,9 @@ from tuner.execution.transport.client import DriverClient
 from tuner.execution.transport.file_service import FileClient, FileServer
 from tuner.execution.transport.handshake import GREETING, DriverAddress, DriverGoneError, Purpose
 from tuner.execution.transport.server import TransportServer, listen_on
-from tuner.storage import transfer
+from tuner.storage import remote_files
 from tuner.storage.files import TrialFiles, checkpoint_key
-from tuner.storage.transfer import RemoteFiles
+from tuner.storage.remote_files import RemoteFiles
 
 
 @given(
@@ -235,7 +235,7 @@ def files_for(address, tmp_path, node="node"):
 
 
 def test_checkpoints_cross_a_connection_that_keeps_breaking(driver, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(transfer, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr(remote_files, "CHUNK_BYTES", 2000)
     contents = {"weights": os.urandom(50_000), "empty": b"", "small": b"x"}
     with breaking_proxy(driver.address, 10_000) as (address, cuts):
         files = files_for(address, tmp_path)
@@ -291,7 +291,7 @@ def test_a_trials_own_files_follow_it_from_node_to_node(driver, tmp_path):
 
 
 def test_an_upload_that_is_cut_off_leaves_the_earlier_file_whole(driver, tmp_path, monkeypatch):
-    monkeypatch.setattr(transfer, "CHUNK_BYTES", 10)
+    monkeypatch.setattr(remote_files, "CHUNK_BYTES", 10)
     files, call = files_for(driver.address, tmp_path), FileClient(driver.address)
     model = Path(files.trial_dir(0), "model")
     model.parent.mkdir(parents=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tuner.storage.files import TrialFiles, checkpoint_key
-from tuner.storage.transfer import RemoteFiles, run_operations
+from tuner.storage.remote_files import RemoteFiles, run_operations
 
 KEY = checkpoint_key(0, 1, 3)
 WEIGHTS = bytes(range(256)) * 9000  # several chunks
@@ -49,21 +49,20 @@ def test_a_whole_checkpoint_has_no_damage_even_with_extra_files(files, root):
 
 
 @pytest.mark.parametrize(
-    ("contents", "words", "shows_in_size"),
+    ("contents", "words"),
     [
-        (WEIGHTS[:1000], "is truncated to 1,000 of its 2,304,000 bytes", True),
-        (WEIGHTS + b"x", "has changed since it was saved", True),
-        (WEIGHTS[:-1] + b"x", "has changed since it was saved", False),
-        (None, "is missing", True),
+        (WEIGHTS[:1000], "is truncated to 1,000 of its 2,304,000 bytes"),
+        (WEIGHTS + b"x", "has changed since it was saved"),
+        (WEIGHTS[:-1] + b"x", "has changed since it was saved"),
+        (None, "is missing"),
     ],
     ids=["truncated", "longer", "changed", "missing"],
 )
-def test_damage_names_the_file(files, root, contents, words, shows_in_size):
+def test_damage_names_the_file(files, root, contents, words):
     (root / KEY / "layers/weights").unlink()
     if contents:
         (root / KEY / "layers/weights").write_bytes(contents)
     assert files.damage(KEY) == f"layers/weights {words}"
-    assert bool(files.damage(KEY, reads_contents=False)) == shows_in_size
 
 
 @pytest.mark.parametrize(
@@ -138,7 +137,7 @@ def test_an_upload_that_is_cut_off_is_marked_as_unfinished(root):
 
 def test_a_download_that_is_cut_off_does_not_replace_the_original(root, monkeypatch):
     TrialFiles(str(root)).put(KEY, lambda folder: Path(folder, "weights").write_bytes(WEIGHTS))
-    monkeypatch.setattr("tuner.storage.transfer.CHUNK_BYTES", 2**20)
+    monkeypatch.setattr("tuner.storage.remote_files.CHUNK_BYTES", 2**20)
     interruptions = iter([failing_at(None), failing_at(None), failing_at("read")])
     files = remote(root, lambda operation: next(interruptions, failing_at(None))(operation))
     with pytest.raises(KeyboardInterrupt):

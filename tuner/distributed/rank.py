@@ -28,7 +28,7 @@ from tuner.model.checkpoint import Checkpoint, OfferedCheckpoint
 from tuner.model.executor import Failure
 from tuner.storage.checkpoints import as_directory
 from tuner.storage.files import TrialFiles
-from tuner.storage.transfer import RemoteFiles
+from tuner.storage.remote_files import RemoteFiles
 
 _STOP_SIGNAL = signal.SIGUSR2
 _STOP_GRACE_S = 0.5  # time for a rank to stop cleanly in `report()`, before it is sent the signal

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tuner.storage.transfer import Operation, run_operations
+from tuner.storage.remote_files import Operation, run_operations
 
 
 class RankReport(NamedTuple):

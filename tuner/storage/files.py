@@ -132,9 +132,9 @@ class TrialFiles:
     def forget(self, key: str) -> None:
         """A worker has found it `NOT_STORED`."""
 
-    def damage(self, key: str, reads_contents: bool = True) -> str | None:
-        """How a checkpoint differs from what was stored, in words. Without `reads_contents` only sizes are compared."""
-        return inventory.find_damage(self.path_of(key), reads_contents)
+    def damage(self, key: str) -> str | None:
+        """How a checkpoint differs from what was stored, in words."""
+        return inventory.find_damage(self.path_of(key))
 
     def is_unfinished(self, key: str) -> bool:
         """Whether `put` is known not to have returned, so that no `report()` can have."""

@@ -42,7 +42,7 @@ def is_unfinished(checkpoint: str) -> bool:
     return _read(checkpoint) == BEING_WRITTEN
 
 
-def find_damage(checkpoint: str, reads_contents: bool) -> str | None:
+def find_damage(checkpoint: str) -> str | None:
     """The first file that differs from the inventory, in words. With no readable inventory, nothing is known."""
     if (line := _read(checkpoint)) == BEING_WRITTEN:  # copied from a bucket that it had not wholly reached
         return "it was never completely written"
@@ -52,17 +52,17 @@ def find_damage(checkpoint: str, reads_contents: bool) -> str | None:
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError):
         return None
     for name, size, checksum in files:
-        if difference := _difference(os.path.join(checkpoint, name), size, checksum if reads_contents else None):
+        if difference := _difference(os.path.join(checkpoint, name), size, checksum):
             return f"{name} {difference}"
     return None
 
 
-def _difference(path: str, size: int, checksum: int | None) -> str | None:
+def _difference(path: str, size: int, checksum: int) -> str | None:
     try:
         found = os.path.getsize(path)
         if found < size:
             return f"is truncated to {found:,} of its {size:,} bytes"
-        if found > size or (checksum is not None and checksum != _checksum_of(path)):
+        if found > size or checksum != _checksum_of(path):
             return "has changed since it was saved"
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return "is missing"

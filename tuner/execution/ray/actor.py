@@ -35,7 +35,7 @@ from tuner.execution.worker.jobs import JobRunner, WorkerConfig
 from tuner.execution.worker.payload import TRAINABLE, Payload
 from tuner.execution.worker.script_exit import finish_as_a_script_would
 from tuner.storage.lock import is_held_as
-from tuner.storage.transfer import RemoteFiles
+from tuner.storage.remote_files import RemoteFiles
 
 _FORK_SERVER = "import sys; sys.path[:] = sys.argv[1:]; from tuner.execution.worker.fork_server import main; main()"
 _FIRST_CONNECTION_S = 15.0

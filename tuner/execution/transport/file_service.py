@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.execution.transport.handshake import DriverAddress, Purpose, receive_exactly
-from tuner.storage.transfer import Operation, run_operations
+from tuner.storage.remote_files import Operation, run_operations
 
 _HEADER = struct.Struct("!8sQ")  # the request's id, and the size of what follows
 _CLOSE_LIMIT_S = 5.0

@@ -119,7 +119,7 @@ class BucketFiles(TrialFiles):
         self._sender.send_queued()
         self._wait_until(lambda: self.has_settled(self.mark()))
 
-    def damage(self, key: str, reads_contents: bool = True) -> str | None:
+    def damage(self, key: str) -> str | None:
         with tempfile.TemporaryDirectory(prefix="tuner-") as scratch:
             target, staged = os.path.join(scratch, "checkpoint"), self._staging.files.path_of(key)
             return transfers.fetch(self._bucket, key, target, staged, waits=True)

@@ -71,7 +71,7 @@ def fetch(bucket: Bucket, key: str, target: str, staged: str | None, waits: bool
             os.makedirs(os.path.join(target, name), exist_ok=True)
         Path(inventory_path(target)).write_bytes(listed or b"")
     in_parallel(lambda each: bucket.download(each, target + each[len(key) :]), keys)
-    return inventory.find_damage(target, reads_contents=True)
+    return inventory.find_damage(target)
 
 
 def _has_linked(staged: str, target: str) -> bool:
@@ -80,7 +80,7 @@ def _has_linked(staged: str, target: str) -> bool:
         if (listed := Path(inventory_path(staged)).read_bytes()) != BEING_WRITTEN:
             link_tree(staged, target)
             Path(inventory_path(target)).write_bytes(listed)
-            if os.path.exists(inventory_path(staged)) and not inventory.find_damage(target, reads_contents=True):
+            if os.path.exists(inventory_path(staged)) and not inventory.find_damage(target):
                 return True
     shutil.rmtree(target, ignore_errors=True)
     return False

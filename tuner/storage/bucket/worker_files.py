@@ -48,7 +48,7 @@ class WorkerFiles(TrialFiles):
             self._unsent = [*filter(self._staging.holds, self._unsent), key]
             self._sender.send_queued()
 
-    def damage(self, key: str, reads_contents: bool = True) -> str | None:
+    def damage(self, key: str) -> str | None:
         if key not in self._damage:
             target, staged = os.path.join(self._fetched_to, key), self._staging.files.path_of(key)
             self._damage[key] = transfers.fetch(self._bucket, key, target, staged, waits=True)

@@ -58,8 +58,8 @@ class RemoteFiles(TrialFiles):
             self._fetched.add(key)
         return super().get(key)
 
-    def damage(self, key: str, reads_contents: bool = True) -> str | None:
-        return self._call([("damage", key, reads_contents)])[0]
+    def damage(self, key: str) -> str | None:
+        return self._call([("damage", key)])[0]
 
     def begin_attempt(self, trial: int, attempt: int) -> None:
         if attempt > 1:
@@ -200,5 +200,5 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "sync": sync_tree,
     "begin_put": lambda root, key: TrialFiles(root).begin_put(key),
     "finish_put": lambda root, key, listed: TrialFiles(root).finish_put(key, listed),
-    "damage": lambda root, key, reads_contents: TrialFiles(root).damage(key, reads_contents),
+    "damage": lambda root, key: TrialFiles(root).damage(key),
 }
