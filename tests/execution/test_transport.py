@@ -290,6 +290,17 @@ def test_a_trials_own_files_follow_it_from_node_to_node(driver, tmp_path):
     assert (stored / "run.sh").stat().st_ino == untouched and not own.exists()
 
 
+def test_a_trials_own_output_log_keeps_what_each_attempt_appended(driver, tmp_path):
+    for attempt in (1, 2):
+        files = files_for(driver.address, tmp_path, f"node{attempt}")
+        files.begin_attempt(0, attempt)
+        os.makedirs(files.trial_dir(0), exist_ok=True)
+        with open(files.log_path(0, "output.log"), "a") as log:
+            log.write(str(attempt))
+        files.end_attempt(0)
+    assert (tmp_path / "exp/trials/t00000/own_output.log").read_text() == "12"
+
+
 def test_an_upload_that_is_cut_off_leaves_the_earlier_file_whole(driver, tmp_path, monkeypatch):
     monkeypatch.setattr(remote_files, "CHUNK_BYTES", 10)
     files, call = files_for(driver.address, tmp_path), FileClient(driver.address)

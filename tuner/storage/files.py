@@ -54,6 +54,29 @@ def trials_in(keys: Iterable[str]) -> list[int]:
     return sorted(int(digits) for digits in found if re.fullmatch("[0-9]{5}|[1-9][0-9]{5,}", digits))
 
 
+def is_kept_by_tuner(name: str) -> bool:
+    """Whether this name in a trial's folder is that of a log, or of an attempt's checkpoints."""
+    return name in (OUTPUT_LOG, ERROR_LOG) or bool(re.fullmatch(r"attempt_\d+", name))
+
+
+def own_names(trial_dir: str) -> list[str]:
+    """The names of what a trial's code has put in its folder."""
+    names = os.listdir(trial_dir) if os.path.isdir(trial_dir) else []
+    return sorted(name for name in names if not is_kept_by_tuner(name))
+
+
+def rename_own_logs(trial_dir: str) -> None:
+    """Call it before a copy of a trial's folder is sent, or a file named like one of the driver's logs replaces that.
+
+    The file's text is added to `own_<name>`, which may hold that of earlier attempts.
+    """
+    for name in (OUTPUT_LOG, ERROR_LOG):
+        if os.path.isfile(path := os.path.join(trial_dir, name)):
+            with writing(path), open(path, "rb") as new, open(os.path.join(trial_dir, f"own_{name}"), "ab") as own:
+                shutil.copyfileobj(new, own)
+            os.unlink(path)
+
+
 class TrialFiles:
     """Checkpoints are written once, by the trial, and deleted only by the driver. Each worker has a copy of this."""
 
@@ -188,9 +211,7 @@ class TrialFiles:
 
     def own_files(self, trial: int) -> list[str]:
         """The keys of what the trial's code has put in its folder."""
-        names = os.listdir(self.trial_dir(trial)) if os.path.isdir(self.trial_dir(trial)) else []
-        own = (name for name in names if name not in (OUTPUT_LOG, ERROR_LOG) and not re.fullmatch(r"attempt_\d+", name))
-        return [f"{trial_key(trial)}/{name}" for name in own]
+        return [f"{trial_key(trial)}/{name}" for name in own_names(self.trial_dir(trial))]
 
     def trial_dir(self, trial: int) -> str:
         return self.path_of(trial_key(trial))

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
 import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +16,7 @@ from typing import Any, NamedTuple
 
 from tuner.model.checkpoint import Checkpoint
 from tuner.storage.disk import flush_open_files, sync_tree, writing
-from tuner.storage.files import ERROR_LOG, OUTPUT_LOG, TrialFiles, trial_key
+from tuner.storage.files import TrialFiles, own_names, rename_own_logs, trial_key
 from tuner.storage.inventory import inventory_path
 
 CHUNK_BYTES = 8 * 2**20
@@ -81,9 +80,7 @@ class RemoteFiles(TrialFiles):
             return
         flush_open_files()
         try:
-            for name in (OUTPUT_LOG, ERROR_LOG):  # the driver writes files of these names
-                with suppress(FileNotFoundError):
-                    os.rename(self.path_of(f"{key}/{name}"), self.path_of(f"{key}/own_{name}"))
+            rename_own_logs(self.path_of(key))
             entries = _list_own(self.root, key)
             changed = [entry for entry in entries if inherited.pop(entry.key, None) != entry]
             removals = [("remove", gone) for gone in reversed(inherited)]
@@ -155,9 +152,7 @@ def _list(root: str, key: str) -> list[Entry]:
 
 def _list_own(root: str, key: str) -> list[Entry]:
     """What a trial's code has put in its folder."""
-    names = os.listdir(os.path.join(root, key)) if os.path.isdir(os.path.join(root, key)) else []
-    own = (name for name in names if name not in (OUTPUT_LOG, ERROR_LOG) and not re.fullmatch(r"attempt_\d+", name))
-    return [entry for name in sorted(own) for entry in _list(root, f"{key}/{name}")]
+    return [entry for name in own_names(os.path.join(root, key)) for entry in _list(root, f"{key}/{name}")]
 
 
 def _read(root: str, key: str, offset: int) -> bytes:

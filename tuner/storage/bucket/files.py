@@ -18,7 +18,7 @@ from tuner.storage.bucket.checkpoint import BucketCheckpoint
 from tuner.storage.bucket.client import Bucket
 from tuner.storage.bucket.commits import Committer
 from tuner.storage.bucket.logs import Logs
-from tuner.storage.bucket.mirror import Mirror, is_kept_by_tuner, mirrors_in
+from tuner.storage.bucket.mirror import Mirror, mirrors_in
 from tuner.storage.bucket.spool import Run
 from tuner.storage.bucket.staging import Sender, Staging
 from tuner.storage.bucket.threads import Tasks, in_parallel
@@ -31,6 +31,7 @@ from tuner.storage.files import (
     SET_ASIDE,
     TrialFiles,
     checkpoint_key,
+    is_kept_by_tuner,
     trial_key,
     trials_in,
 )

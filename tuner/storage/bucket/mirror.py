@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -14,14 +13,9 @@ from tuner.storage.bucket.client import Bucket, Entry, is_valid_name
 from tuner.storage.bucket.threads import in_parallel
 from tuner.storage.bucket.transfers import files_in
 from tuner.storage.disk import writing
-from tuner.storage.files import ERROR_LOG, OUTPUT_LOG
+from tuner.storage.files import is_kept_by_tuner, rename_own_logs
 
 _MIRRORS = "files"
-
-
-def is_kept_by_tuner(name: str) -> bool:
-    """For a name in a trial's folder."""
-    return name in (OUTPUT_LOG, ERROR_LOG) or bool(re.fullmatch(r"attempt_\d+", name))
 
 
 def mirrors_in(spool: str) -> list[str]:
@@ -57,7 +51,7 @@ class Mirror:
 
     def send(self, present: dict[str, Entry] | None = None) -> None:
         """Send what has changed here. Given what is `present` in the bucket, leave what has changed there too."""
-        self._rename_clashes()
+        rename_own_logs(self.path)
         agreed = self._read_note()
         stamps = {name: stamp for name in self._names() if (stamp := _stamp(self.path, name))}
         changed = [name for name in {*stamps, *agreed} if stamps.get(name) != agreed.get(name, [None])[1:]]
@@ -83,14 +77,6 @@ class Mirror:
         """The note goes first, or the missing files would look deleted on purpose."""
         self._note.unlink(missing_ok=True)
         shutil.rmtree(self.path, ignore_errors=True)
-
-    def _rename_clashes(self) -> None:
-        """In a folder the trial's text and tuner's would share the file. Here one would replace the other."""
-        for name in (OUTPUT_LOG, ERROR_LOG):
-            if os.path.isfile(path := os.path.join(self.path, name)):
-                with writing(path), open(path, "rb") as new, open(os.path.join(self.path, f"own_{name}"), "ab") as own:
-                    shutil.copyfileobj(new, own)
-                os.unlink(path)
 
     def _names(self) -> list[str]:
         names = list(files_in(self.path))
