@@ -139,21 +139,21 @@ class TrialFiles:
         """A trial has reported this checkpoint. In a bucket it arrives later, or may be lost on the way."""
 
     def mark(self) -> int:
-        """Stands for the checkpoints that were expected so far."""
+        """A number that stands for the checkpoints that have been expected so far."""
         return 0
 
     def has_settled(self, mark: int) -> bool:
-        """Whether each of those has arrived or is lost."""
+        """Whether each checkpoint up to that `mark` has arrived or is lost."""
         return True
 
     def settle(self) -> None:
-        """Wait until each has."""
+        """Wait until every expected checkpoint has arrived or is lost."""
 
     def has_arrived(self, key: str) -> bool:
         return True
 
     def forget(self, key: str) -> None:
-        """A worker has found it `NOT_STORED`."""
+        """Stop counting on a checkpoint that a worker has found `NOT_STORED`."""
 
     def damage(self, key: str) -> str | None:
         """How a checkpoint differs from what was stored, in words."""
@@ -170,7 +170,7 @@ class TrialFiles:
                 os.unlink(inventory.inventory_path(path))
 
     def move(self, key: str, target: str) -> None:
-        """Afterwards it is an ordinary folder, and no checkpoint."""
+        """Move a checkpoint to `target`, where it is an ordinary folder."""
         with writing(self.path_of(target)):
             shutil.move(self.path_of(key), self.path_of(target))
         self.delete([key])
@@ -200,13 +200,13 @@ class TrialFiles:
         return key
 
     def keys(self, trial: int | None = None, attempt: int | None = None) -> list[str]:
-        """Of the checkpoints that are there: all, or those of one trial or attempt."""
+        """The keys of the stored checkpoints: all, or those of one trial or attempt."""
         owner = "trials/t*" if trial is None else trial_key(trial)
         found = glob.glob(f"{owner}/attempt_{attempt or '*'}/checkpoint_[0-9]*", root_dir=self.root)
         return sorted(filter(CHECKPOINT_KEY.fullmatch, found))
 
     def trials(self) -> list[int]:
-        """Those that have a folder."""
+        """The numbers of the trials that have a folder."""
         return trials_in(glob.glob("trials/t*", root_dir=self.root))
 
     def own_files(self, trial: int) -> list[str]:

@@ -24,7 +24,7 @@ from tuner.model.state import ExperimentState
 from tuner.model.trial import RestartPoint, Status, TrialState
 from tuner.storage.files import origin_of
 
-Entry = tuple[float, int, int, str]  # score, newest first, trial, key
+Entry = tuple[float, int, int, str]  # score, minus its place in time (so the newer wins a tie), trial, key
 Step = tuple[float, int, int, str]  # score, trial, iteration, key
 _NO_STEP: Step = (WORST, -1, 0, "")
 

@@ -18,7 +18,7 @@ STEPS = 6
 def shorten_timings(set_attribute=setattr):
     for module, name, seconds in [
         (commits, "INTERVAL_S", 0.05), (commits, "HOLD_S", 1.0), (commits, "_GRACE_S", 0.1), (lease, "BEAT_S", 0.2),
-        (lease, "LEASE_S", 1.5), (transfers, "SIGN_S", 0.2), (client, "_BRIEF_S", 0.2), (logs, "_LEAST_S", 0.05),
+        (lease, "LEASE_S", 1.5), (transfers, "HEARTBEAT_S", 0.2), (client, "_BRIEF_S", 0.2), (logs, "_LEAST_S", 0.05),
     ]:  # fmt: skip
         set_attribute(module, name, seconds)
 

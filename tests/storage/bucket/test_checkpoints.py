@@ -170,7 +170,7 @@ def test_another_node_waits_for_a_slow_upload(uri, proxy, bucket, tmp_path, monk
         store.files.settle()
         assert store.files.exists(key) and not donor.has_unstored(0)
     assert [path.name for path in tmp_path.glob("[ABs]*/**/*") if path.is_file()] == ["attempts.lock"]
-    assert not bucket.read(transfers.sign_of(key))
+    assert not bucket.read(transfers.heartbeat_key(key))
 
 
 def test_the_next_worker_on_a_node_sends_what_a_killed_one_had_staged(uri, tmp_path, monkeypatch):

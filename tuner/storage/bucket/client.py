@@ -16,7 +16,7 @@ from tuner.storage.disk import writing
 
 T = TypeVar("T")
 Version = dict[str, str]  # S3 and Azure compare an ETag, and GCS a generation
-Patience = Callable[[BucketError, float], bool]  # whether to try again, after failing for so many seconds
+RetryPolicy = Callable[[BucketError, float], bool]  # whether to try again, after failing for so many seconds
 
 OUTAGE_LIMIT_S = 15 * 60.0
 _BRIEF_S = 3.0
@@ -40,7 +40,7 @@ class _Conflict(Exception):
     pass
 
 
-def briefly(error: BucketError, failing_s: float) -> bool:
+def _retry_briefly(error: BucketError, failing_s: float) -> bool:
     return error.is_transient and failing_s < _BRIEF_S
 
 
@@ -55,13 +55,13 @@ class Bucket:
         scheme, _, bucket, *names = location.split("/")
         self.location, self._prefix = location, "".join(f"{name}/" for name in names)
         self._connection = Connection(scheme[:-1], bucket)
-        self._patience: Patience = briefly
+        self._should_retry: RetryPolicy = _retry_briefly
         self.check: Callable[[], object] = lambda: None
 
-    def with_patience(self, patience: Patience, check: Callable[[], object] = lambda: None) -> Bucket:
+    def with_retries(self, should_retry: RetryPolicy, check: Callable[[], object] = lambda: None) -> Bucket:
         """`check` is called before each request, and may wait or raise."""
         other = copy.copy(self)
-        other._patience, other.check = patience, check
+        other._should_retry, other.check = should_retry, check
         return other
 
     def get(self, key: str, is_bulk: bool = False) -> Found | None:
@@ -184,7 +184,7 @@ class Bucket:
                 return None
             # Counted by the tries, since the machine may have slept during one.
             failing_s += min(time.monotonic() - began, 120)
-            if not self._patience(problem, failing_s):
+            if not self._should_retry(problem, failing_s):
                 raise problem
             time.sleep(pause_s)
             failing_s, pause_s = failing_s + pause_s, min(pause_s * 3, 1.0)

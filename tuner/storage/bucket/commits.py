@@ -43,8 +43,8 @@ class Committer:
         self.error: Exception | None = None  # that ends this run
         self.has_raised = False  # whether the thread that writes the journal has been given that error
         self._caller = threading.get_ident()
-        self.chores = Tasks(16)
-        self.bucket = bucket.with_patience(self._keeps_trying, self.hold)  # for all other writes
+        self.tasks = Tasks(16)  # requests that the loop does not wait for, such as deletions
+        self.bucket = bucket.with_retries(self._should_retry, self.hold)  # for all other writes
         self._kept = 0  # how many of the bytes that the bucket had at the start still count
         self._manifest: bytes | None = None
         self._actions: list[Callable[[], None]] = []
@@ -136,7 +136,7 @@ class Committer:
             self._has_warned = True
             warn(text)
 
-    def _keeps_trying(self, error: BucketError, failing_s: float) -> bool:
+    def _should_retry(self, error: BucketError, failing_s: float) -> bool:
         """Even a refusal may pass: credentials get renewed, and a quota raised."""
         if failing_s > 3 * HOLD_S:
             self._warn(f"{error} Trying again, for up to {client.OUTAGE_LIMIT_S / 60:g} min.")
@@ -157,8 +157,8 @@ class Committer:
                     self._problem = error
                 except Exception as error:
                     self.fail(error)
-            if self.chores.error:
-                self.fail(self.chores.error)
+            if self.tasks.error:
+                self.fail(self.tasks.error)
 
     def _commit(self) -> None:
         # Read in this order, so that each is covered by those after it.
@@ -175,7 +175,7 @@ class Committer:
         if self._manifest is manifest:
             self._manifest = None
         for action in self._actions[:ready]:
-            self.chores.add(action)
+            self.tasks.add(action)
         del self._actions[:ready]
         if self._problem:
             self._has_warned = False
@@ -185,7 +185,7 @@ class Committer:
         if self._replaced and began - self._replaced[0][0] > 2 * _READERS_S:
             due = [name for at, name in self._replaced if began - at > _READERS_S]
             del self._replaced[: len(due)]
-            self.chores.add(lambda: self.bucket.delete(due))
+            self.tasks.add(lambda: self.bucket.delete(due))
 
     def _parts_up_to(self, size: int) -> list[Part]:
         """The new part takes in those of about its size, so n bytes are in O(log n) parts and sent O(log n) times."""

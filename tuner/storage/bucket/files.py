@@ -24,7 +24,6 @@ from tuner.storage.bucket.staging import Sender, Staging
 from tuner.storage.bucket.threads import Tasks, in_parallel
 from tuner.storage.bucket.worker_files import WorkerFiles
 from tuner.storage.files import (
-    ATTEMPTS_PER_TAKEOVER,
     CHECKPOINT_KEY,
     ERROR_LOG,
     OUTPUT_LOG,
@@ -62,12 +61,12 @@ class BucketFiles(TrialFiles):
         self._sender = Sender(self._bucket, self._staging, self._arrivals.note_sent)
         self._loggers: dict[str, Mirror] = {}
         self._unfinished: set[str] = set()  # in the bucket, at the start
-        self._own: dict[str, set[str]] = {}  # by trial's key, likewise
+        self._own: dict[str, set[str]] = {}  # the trials' own files at the start, by trial's key
         self._mirroring, self._closing = Tasks(1), threading.Event()
         if is_resumed:
             self._staging.recover()
             self._send_everything(run)
-            self._take_stock()
+            self._list_stored()
         threading.Thread(target=self._send_steadily, args=[committer], name="tuner-files", daemon=True).start()
 
     def finish(self) -> None:
@@ -90,7 +89,7 @@ class BucketFiles(TrialFiles):
         return WorkerFiles(self.root, self._run, scratch, self._bucket if self._committer else None)
 
     def new_key(self, trial: int, attempt: int, iteration: int) -> str:
-        return checkpoint_key(trial, self._numbered(attempt), iteration)
+        return checkpoint_key(trial, self._stored_attempt(attempt), iteration)
 
     def put(self, key: str, fill: Callable[[str], None]) -> None:
         self._staging.put(key, fill, self._bucket.check)
@@ -165,7 +164,7 @@ class BucketFiles(TrialFiles):
     def keys(self, trial: int | None = None, attempt: int | None = None) -> list[str]:
         """Of one attempt, only those that are still on this machine."""
         if attempt is not None:
-            return self._staging.files.keys(trial, self._numbered(attempt))
+            return self._staging.files.keys(trial, self._stored_attempt(attempt))
         prefix = "" if trial is None else f"{trial_key(trial)}/"
         return sorted(key for key in self._arrivals.stored | self._unfinished if key.startswith(prefix))
 
@@ -193,9 +192,9 @@ class BucketFiles(TrialFiles):
             self._loggers[name] = mirror
         return mirror.path
 
-    def _numbered(self, attempt: int) -> int:
+    def _stored_attempt(self, attempt: int) -> int:
         assert self._run
-        return attempt + self._run.takeovers * ATTEMPTS_PER_TAKEOVER
+        return self._run.stored_attempt(attempt)
 
     def _send_steadily(self, committer: Committer) -> None:
         mirrored_at = time.monotonic()
@@ -232,8 +231,9 @@ class BucketFiles(TrialFiles):
         if error := self._logs.tasks.error or self._arrivals.tasks.error or self._mirroring.error:
             raise error
 
-    def _take_stock(self) -> None:
-        signs = []
+    def _list_stored(self) -> None:
+        """Note the checkpoints and files that earlier runs have stored, and delete their uploads' heartbeats."""
+        heartbeats = []
         for key, entry in self._bucket.under("trials").items():
             _, trial, *names = key.split("/")
             own = self._own.setdefault(f"trials/{trial}", set())
@@ -242,10 +242,10 @@ class BucketFiles(TrialFiles):
                 self._arrivals.stored.add(found[0])
                 if found[1] and entry.size == len(BEING_WRITTEN):
                     self._unfinished.add(found[0])
-            elif len(names) == 2 and is_kept_by_tuner(names[0]) and key == transfers.sign_of(key):
-                signs.append(key)
+            elif len(names) == 2 and is_kept_by_tuner(names[0]) and key == transfers.heartbeat_key(key):
+                heartbeats.append(key)
         self._arrivals.stored -= self._unfinished
-        self._bucket.delete(signs)
+        self._bucket.delete(heartbeats)
 
     def _objects_of(self, keys: Sequence[str]) -> list[str]:
         def objects_of(key: str) -> list[str]:

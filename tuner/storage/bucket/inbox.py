@@ -86,7 +86,7 @@ class BucketInbox(Inbox):
                 self._committer.bucket.put(self._key(name, REFUSED), refusal.encode(errors="replace"))
             self._remove(self._committer.bucket, name)
 
-        self._committer.chores.add(close)
+        self._committer.tasks.add(close)
 
     def clear(self) -> None:
         bucket = self._committer.bucket

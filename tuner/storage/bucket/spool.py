@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from tuner.storage.files import ATTEMPTS_PER_TAKEOVER
 from tuner.storage.journal import JOURNAL_FILE
 
 STOPPING_FILE = "stopping"  # tells this machine's workers not to wait for an outage's end
@@ -20,6 +21,10 @@ class Run(NamedTuple):
     lock_text: str
     token: str
     takeovers: int
+
+    def stored_attempt(self, attempt: int) -> int:
+        """The number that an attempt has in its checkpoints' keys."""
+        return attempt + self.takeovers * ATTEMPTS_PER_TAKEOVER
 
 
 def spool_root() -> str:

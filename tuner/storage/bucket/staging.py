@@ -86,10 +86,10 @@ class Sender:
     def __init__(self, bucket: Bucket, staging: Staging, on_sent: Callable[[str], object] = lambda key: None) -> None:
         self._bucket, self._staging, self._on_sent = bucket, staging, on_sent
         self._claimed: dict[str, float] = {}  # since when
-        self._signs: set[str] = set()
+        self._heartbeats: set[str] = set()
         self._claiming = threading.Lock()
-        self._uploads, self._signing = Tasks(32), Tasks(1)
-        self._is_signing = False
+        self._uploads, self._heartbeat_task = Tasks(32), Tasks(1)
+        self._is_beating = False
 
     @property
     def is_busy(self) -> bool:
@@ -104,10 +104,10 @@ class Sender:
                 if key not in self._claimed and (descriptor := _claim(entry)) is not None:
                     self._claimed[key] = time.monotonic()
                     self._uploads.add(partial(self._send, key, entry, descriptor))
-            must_sign = self._claimed and not self._is_signing
-            self._is_signing |= bool(must_sign)
-        if must_sign:
-            self._signing.add(self._give_signs)
+            must_beat = self._claimed and not self._is_beating
+            self._is_beating |= bool(must_beat)
+        if must_beat:
+            self._heartbeat_task.add(self._send_heartbeats)
 
     def finish(self) -> None:
         """Returns once all that it has started on is in the bucket."""
@@ -115,8 +115,8 @@ class Sender:
             pass
         if self._uploads.error:
             raise self._uploads.error
-        if self._signs:
-            self._signing.wait()
+        if self._heartbeats:
+            self._heartbeat_task.wait()
 
     def _send(self, key: str, entry: str, descriptor: int) -> None:
         try:
@@ -129,22 +129,27 @@ class Sender:
             os.close(descriptor)
             del self._claimed[key]
 
-    def _give_signs(self) -> None:
-        signed_at = time.monotonic()
+    def _send_heartbeats(self) -> None:
+        """While uploads are slow, tell those who wait for them that they are still under way."""
+        beaten_at = time.monotonic()
         while True:
             time.sleep(_POLL_S)
             with self._claiming:
                 claimed = self._claimed.copy()
-                self._is_signing = bool(claimed)
-            if not claimed or (now := time.monotonic()) - signed_at > transfers.SIGN_S:
-                slow = {transfers.sign_of(key) for key, since in claimed.items() if now - since > transfers.SIGN_S / 2}
-                done, signed_at = self._signs - slow, time.monotonic()
-                self._signs |= slow
+                self._is_beating = bool(claimed)
+            if not claimed or (now := time.monotonic()) - beaten_at > transfers.HEARTBEAT_S:
+                slow = {
+                    transfers.heartbeat_key(key)
+                    for key, since in claimed.items()
+                    if now - since > transfers.HEARTBEAT_S / 2
+                }
+                done, beaten_at = self._heartbeats - slow, time.monotonic()
+                self._heartbeats |= slow
                 with suppress(Exception):  # the uploads meet the same trouble, and report it
-                    for sign in slow:
-                        self._bucket.put(sign, os.urandom(8).hex().encode())
+                    for heartbeat in slow:
+                        self._bucket.put(heartbeat, os.urandom(8).hex().encode())
                     self._bucket.delete(done)
-                self._signs -= done
+                self._heartbeats -= done
             if not claimed:
                 return
 

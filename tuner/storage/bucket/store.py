@@ -119,7 +119,7 @@ class BucketStore(Store):
     def reopen(self) -> tuple[Manifest, JournalReader]:
         self.read_manifest()
         lease.check_conditional_writes(self._bucket)
-        while not self._has_taken_over():
+        while not self._try_takeover():
             pass
         assert self._committer
         stored = self._read_stored(self._lease.head, {})
@@ -184,8 +184,8 @@ class BucketStore(Store):
             return lock.writer_of(spool)
         return str(head.writer) if lease.seems_alive(self._bucket, found) else None
 
-    def _has_taken_over(self) -> bool:
-        """False if another driver wrote meanwhile."""
+    def _try_takeover(self) -> bool:
+        """Take the lease. False if another driver wrote meanwhile."""
         found, head = read_head(self._bucket)
         if head and found and head.writer:
             if not _is_here(head, spool := spool_of(self.location, head.spool)):
@@ -297,7 +297,7 @@ class BucketStore(Store):
             if self._journal:
                 self.files.finish()
                 committer.commit()
-                while not committer.chores.wait(0.1):
+                while not committer.tasks.wait(0.1):
                     committer.hold()
             committer.hold()
             committer.stop()

@@ -17,8 +17,8 @@ from tuner.storage.disk import writing
 from tuner.storage.files import NOT_STORED
 from tuner.storage.inventory import BEING_WRITTEN, inventory_path
 
-SIGN_S = 3.0  # how often a slow upload shows that it goes on
-_SIGNS_MISSED = 5
+HEARTBEAT_S = 3.0  # how often a slow upload shows that it goes on
+_HEARTBEATS_MISSED = 5
 
 
 def files_in(folder: str) -> Iterator[str]:
@@ -28,7 +28,7 @@ def files_in(folder: str) -> Iterator[str]:
         yield from (os.path.relpath(path, folder) for path in paths if os.path.isfile(path))
 
 
-def sign_of(key: str) -> str:
+def heartbeat_key(key: str) -> str:
     """The object that keeps changing while checkpoints of this one's attempt wait to be sent."""
     return f"{os.path.dirname(key)}/.uploading"
 
@@ -43,20 +43,20 @@ def upload(bucket: Bucket, key: str, folder: str) -> None:
 
 def wait_for(bucket: Bucket, key: str) -> bytes | None:
     """Its inventory, once that has arrived. None if nobody is sending it."""
-    silent_s, pause_s, sign = 0.0, 0.05, None
+    silent_s, pause_s, heartbeat = 0.0, 0.05, None
     while (listed := bucket.read(inventory_path(key))) in (None, BEING_WRITTEN):
-        if silent_s > _SIGNS_MISSED * SIGN_S:
+        if silent_s > _HEARTBEATS_MISSED * HEARTBEAT_S:
             return None
         time.sleep(pause_s)
-        silent_s, pause_s = silent_s + pause_s, min(2 * pause_s, SIGN_S / 3)  # an outage adds nothing to it
-        if silent_s > SIGN_S and (now := bucket.version_of(sign_of(key))) != sign:
-            silent_s, sign = 0.0, now
+        silent_s, pause_s = silent_s + pause_s, min(2 * pause_s, HEARTBEAT_S / 3)  # an outage adds nothing to it
+        if silent_s > HEARTBEAT_S and (now := bucket.version_of(heartbeat_key(key))) != heartbeat:
+            silent_s, heartbeat = 0.0, now
     return listed
 
 
 def fetch(bucket: Bucket, key: str, target: str, staged: str | None, waits: bool) -> str | None:
     """Make `target` a copy of the checkpoint, and check it. Gives what is wrong with it, in words."""
-    if staged and _has_linked(staged, target):
+    if staged and _try_link(staged, target):
         return None
     listed, keys = bucket.read(inventory_path(key)), bucket.under(key)
     is_from_before_inventories = listed is None and keys
@@ -74,8 +74,8 @@ def fetch(bucket: Bucket, key: str, target: str, staged: str | None, waits: bool
     return inventory.find_damage(target)
 
 
-def _has_linked(staged: str, target: str) -> bool:
-    """The staged copy goes as soon as it has been sent, its inventory first."""
+def _try_link(staged: str, target: str) -> bool:
+    """Make `target` from the copy in the spool. That copy goes as soon as it has been sent, its inventory first."""
     with suppress(OSError):
         if (listed := Path(inventory_path(staged)).read_bytes()) != BEING_WRITTEN:
             link_tree(staged, target)

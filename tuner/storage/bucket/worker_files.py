@@ -19,7 +19,7 @@ from tuner.storage.bucket.providers import BucketError
 from tuner.storage.bucket.spool import STOPPING_FILE, Run, spool_root
 from tuner.storage.bucket.staging import Sender, Staging
 from tuner.storage.disk import CannotWriteError, flush_open_files, writing
-from tuner.storage.files import ATTEMPTS_PER_TAKEOVER, TrialFiles, checkpoint_key, trial_key
+from tuner.storage.files import TrialFiles, checkpoint_key, trial_key
 
 
 class WorkerFiles(TrialFiles):
@@ -32,7 +32,7 @@ class WorkerFiles(TrialFiles):
         own = os.path.join(spool_root(), f"{os.path.basename(run.spool)}-worker")
         super().__init__(run.spool if is_with_driver else own)
         self._run, self._fetched_to = run, os.path.join(scratch, "fetched")
-        self._bucket = bucket or Bucket(location).with_patience(self._keeps_trying)
+        self._bucket = bucket or Bucket(location).with_retries(self._should_retry)
         self._staging = Staging(self.root)
         self._sender = None if is_with_driver else Sender(self._bucket, self._staging)
         self._damage: dict[str, str | None] = {}  # of those that were fetched
@@ -40,7 +40,7 @@ class WorkerFiles(TrialFiles):
         self._attempt = ExitStack()
 
     def new_key(self, trial: int, attempt: int, iteration: int) -> str:
-        return checkpoint_key(trial, attempt + self._run.takeovers * ATTEMPTS_PER_TAKEOVER, iteration)
+        return checkpoint_key(trial, self._run.stored_attempt(attempt), iteration)
 
     def put(self, key: str, fill: Callable[[str], None]) -> None:
         self._staging.put(key, fill, self._send_queued if self._sender else self._bucket.check)
@@ -106,10 +106,15 @@ class WorkerFiles(TrialFiles):
                     raise
                 return  # a resume sends them
         mirror.remove()
+        if self._sender:  # on the driver's machine, checkpoints may still be staged there
+            self._remove_empty_folders(trial)
+
+    def _remove_empty_folders(self, trial: int) -> None:
         folder = self.path_of(trial_key(trial))
         with suppress(OSError):
-            for name in (*os.listdir(folder), "") if self._sender else ():
+            for name in os.listdir(folder):
                 os.rmdir(os.path.join(folder, name))
+            os.rmdir(folder)
 
     def _send_queued(self) -> None:
         if self._sender:
@@ -122,5 +127,5 @@ class WorkerFiles(TrialFiles):
     def _is_stopping(self) -> bool:
         return os.path.exists(self.path_of(STOPPING_FILE))
 
-    def _keeps_trying(self, error: BucketError, failing_s: float) -> bool:
+    def _should_retry(self, error: BucketError, failing_s: float) -> bool:
         return error.is_transient and failing_s < client.OUTAGE_LIMIT_S and not self._is_stopping
