@@ -153,11 +153,8 @@ class _WorkerSession:
     def __init__(self, context: TrialContext) -> None:
         self.context = context
 
-    def report(self, metrics: Any, checkpoint: Any) -> None:
-        raise TunerError("A worker cannot call tuner.report(). Return the metrics to the trial, and report there.")
-
     def report_from(self, site: int, metrics: Any, checkpoint: Any) -> None:
-        self.report(metrics, checkpoint)
+        raise TunerError("A worker cannot call tuner.report(). Return the metrics to the trial, and report there.")
 
     def get_checkpoint(self) -> None:
         raise TunerError("A worker cannot call tuner.get_checkpoint(). Load it in the trial, and sync the weights.")

@@ -17,7 +17,6 @@ import ray
 from tuner.distributed.backends import Backend, Endpoint, endpoint_of_this_process
 from tuner.distributed.relay import RankReport
 from tuner.execution import session
-from tuner.execution.call_site import site_of_call
 from tuner.execution.context import TrialContext
 from tuner.execution.metrics import plain_result
 from tuner.execution.ray.payload import Pickled
@@ -119,9 +118,6 @@ class _RankSession:
                 path = os.path.join(scratch, name)
             self._checkpoint = Checkpoint(path)
         return self._checkpoint
-
-    def report(self, metrics: Any, checkpoint: Any) -> None:
-        self.report_from(site_of_call(), metrics, checkpoint)
 
     def report_from(self, site: int, metrics: Any, checkpoint: Any) -> None:
         if isinstance(checkpoint, OfferedCheckpoint):  # the relay cannot ask a rank for it

@@ -11,7 +11,6 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from tuner.errors import TunerError
-from tuner.execution.call_site import site_of_call
 from tuner.execution.context import TrialContext
 from tuner.execution.metrics import plain_result
 from tuner.model.checkpoint import Checkpoint, OfferedCheckpoint
@@ -30,9 +29,6 @@ class CommandSession:
     def get_checkpoint(self) -> Checkpoint | None:
         path = self._ask({"want": "checkpoint"})
         return Checkpoint(path) if path else None
-
-    def report(self, metrics: Any, checkpoint: Any) -> None:
-        self.report_from(site_of_call(), metrics, checkpoint)
 
     def report_from(self, site: int, metrics: Any, checkpoint: Any) -> None:
         if isinstance(checkpoint, OfferedCheckpoint):

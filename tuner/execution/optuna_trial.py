@@ -12,6 +12,7 @@ from tuner.common.seeds import keyed_rng
 from tuner.common.values import is_number, same
 from tuner.errors import BadResultError, InputError, TunerError, brief
 from tuner.execution import session
+from tuner.execution.call_site import site_of_call
 from tuner.execution.metrics import plain_result, value_names
 from tuner.execution.trial.attempt import Attempt, Interrupted, TrialStopped
 from tuner.model.executor import Ask, Prune
@@ -100,7 +101,7 @@ class _Trial(optuna.trial.Trial):  # type: ignore[misc]
         self._attempt.tell(Prune(f"the objective raised TrialPruned{f': {message}' if message else ''}"))
 
     def _report(self, metrics: dict[str, Any]) -> None:
-        self._attempt.report({**self.attributes(), **metrics}, None)
+        self._attempt.report_from(site_of_call(), {**self.attributes(), **metrics}, None)
 
 
 class _Sampler(optuna.samplers.BaseSampler):  # type: ignore[misc]

@@ -10,16 +10,18 @@ from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 from tuner import errors
+from tuner.execution.call_site import site_of_call
 from tuner.execution.context import TrialContext
 from tuner.model.checkpoint import Checkpoint
 
 
 class Session(Protocol):
+    """What this module's functions reach in a trial's own process, a rank, a worker or a command."""
+
     context: TrialContext
 
-    def report(self, metrics: Any, checkpoint: Any) -> None: ...
-
-    def report_from(self, site: int, metrics: Any, checkpoint: Any) -> None: ...
+    def report_from(self, site: int, metrics: Any, checkpoint: Any) -> None:
+        """Record a result. `site` stands for the place in the user's code that it comes from."""
 
     def get_checkpoint(self) -> Checkpoint | None: ...
 
@@ -84,7 +86,7 @@ def report(metrics: Mapping[str, Any] | float | None = None, checkpoint: Any = N
         metrics = more
     elif more:
         metrics = {**metrics, **more}  # type: ignore[dict-item]
-    session.report(metrics, checkpoint)
+    session.report_from(site_of_call(), metrics, checkpoint)
 
 
 def get_checkpoint() -> Checkpoint | None:

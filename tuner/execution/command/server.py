@@ -151,8 +151,7 @@ class CommandTrial:
 
     def _answer(self, request: dict[str, Any], save: Callable[[], Any]) -> Any:
         if request["want"] == "offer":
-            self._note_loading()
-            return self._attempt.report_from(request["site"], request["metrics"], OfferedCheckpoint(save))
+            return self._report(request["site"], request["metrics"], OfferedCheckpoint(save))
         if request["want"] == "report":
             folder = request["checkpoint"]
             return self._report(request["site"], request["metrics"], folder and Checkpoint.from_directory(folder))

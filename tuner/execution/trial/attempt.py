@@ -16,7 +16,6 @@ from tuner.common.keys import look_up
 from tuner.common.seeds import derived_seed
 from tuner.errors import BadResultError, TunerError
 from tuner.execution import session
-from tuner.execution.call_site import site_of_call
 from tuner.execution.config import ExecutorConfig
 from tuner.execution.context import TrialContext
 from tuner.execution.metrics import plain_result
@@ -124,9 +123,6 @@ class Attempt:
         """Unlike `get_checkpoint`, this does not count as the trial going on from it."""
         return self._files.get(self.job.checkpoint) if self.job.checkpoint else None
 
-    def report(self, metrics: Any, checkpoint: Any) -> None:
-        self.report_from(site_of_call(), metrics, checkpoint)
-
     def report_from(self, site: int | None, metrics: Any, checkpoint: Any) -> None:
         if self._trainable.is_class:
             raise TunerError("A Trainable returns its metrics from step(); it cannot call tuner.report().")
@@ -151,7 +147,7 @@ class Attempt:
             self._send(report)
 
     def tell(self, message: Ask | Prune) -> None:
-        """For a define-by-run trial. Like `report`, it does not return if the trial is over."""
+        """For a define-by-run trial. Like `report_from`, it does not return if the trial is over."""
         if os.getpid() != self._pid:
             raise TunerError("The trial was used in a child process. Ask for its values in the objective's own.")
         with self._reporting:
