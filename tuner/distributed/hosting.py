@@ -105,11 +105,6 @@ def is_alive(actor: Any, timeout_s: float | None = None) -> bool:
     return True
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    """Whether Ray's memory monitor has killed the actor. Only the call that it was running gets Ray's own type."""
-    return isinstance(error, ray.exceptions.OutOfMemoryError) or "running low on memory" in str(error)
-
-
 def fetch(reference: Any) -> Any:
     """A copy of the value: arrays from `ray.get` are read-only, and pin memory in the object store."""
     return copy.deepcopy(ray.get(reference))

@@ -16,6 +16,7 @@ from tuner.distributed.rank import Rank, RankConfig, RankOutcome
 from tuner.distributed.relay import RankReport, Relay
 from tuner.errors import InputError, TunerError
 from tuner.execution import session
+from tuner.execution.ray.deaths import is_out_of_memory
 from tuner.execution.ray.payload import pickled
 from tuner.execution.trainable import BoundTrainable, bound, check_trainable
 from tuner.execution.trial.attempt import Attempt
@@ -151,7 +152,7 @@ class _RankGroup:
         try:
             return ray.get([rank.endpoint.remote() for rank in self._ranks])
         except hosting.DEATH_ERRORS as error:
-            if hosting.is_out_of_memory(error):
+            if is_out_of_memory(error):
                 raise OutOfMemoryError("out of memory: Ray killed a rank as it started") from None
             if getattr(error, "actor_init_failed", False):
                 raise
@@ -252,7 +253,7 @@ def _root_cause(calls: dict[int, Any]) -> TunerError:
     if cut_off := [rank for rank, call in calls.items() if _is_cut_off(call, outcomes[rank])]:
         return HelperLostError(f"Ray's connection to rank {cut_off[0]} was cut")
     if dead := [rank for rank, each in outcomes.items() if each is None]:
-        if greedy := [rank for rank in dead if hosting.is_out_of_memory(calls[rank].future().exception())]:
+        if greedy := [rank for rank in dead if is_out_of_memory(calls[rank].future().exception())]:
             return OutOfMemoryError(f"out of memory: Ray killed rank {greedy[0]}")
         return OutOfMemoryError(f"rank {dead[0]} died: it crashed, or was killed, perhaps for lack of memory")
     failures = {rank: each.failure for rank, each in outcomes.items() if each and each.failure}

@@ -12,6 +12,7 @@ import ray
 from tuner.common.validators import checked, whole
 from tuner.distributed import hosting, placement
 from tuner.errors import InputError, TunerError, brief, warn
+from tuner.execution.ray.deaths import is_out_of_memory
 from tuner.execution.trial.failures import OutOfMemoryError
 from tuner.model.resources import Resources
 
@@ -177,7 +178,7 @@ class WorkerSet:
             return
         remote.deaths += 1
         if remote.deaths > _MAX_DEATHS:
-            kind = OutOfMemoryError if hosting.is_out_of_memory(error) else TunerError
+            kind = OutOfMemoryError if is_out_of_memory(error) else TunerError
             raise kind(f"Worker {remote.index} has died {remote.deaths} times in a row. Ray said: {error}")
         warn(f"Worker {remote.index} has died, and is replaced.")
         ray.kill(remote.actor)

@@ -23,7 +23,7 @@ class Node(NamedTuple):
     resources: Bundle
 
 
-class _Heard(NamedTuple):
+class _Poll(NamedTuple):
     draining: set[str]
     nodes: dict[str, Node]
     free: dict[str, Bundle]
@@ -36,7 +36,7 @@ def read_nodes() -> dict[str, Node]:
 
 
 class Cluster:
-    """After its start it asks Ray only in the background, and answers from what it has last heard."""
+    """After its start it asks Ray only in the background, and answers from what it has last poll."""
 
     def __init__(self, address: str | None) -> None:
         self._connection = RayConnection(address)
@@ -53,7 +53,7 @@ class Cluster:
         self.free: dict[str, Bundle] = {}  # by node, where other work may hold some of it
         self.faulty: set[str] = set()  # nodes that cannot run trials
         self._slots: dict[tuple[Resources, int | None], int] = {}
-        self._is_looking, self._nodes_read_at = False, time.monotonic()
+        self._is_polling, self._nodes_read_at = False, time.monotonic()
 
     @property
     def usable(self) -> list[Bundle]:
@@ -81,24 +81,24 @@ class Cluster:
                 f"Ray's {dead[0]} process has died. Everything recorded so far is safe: resume the experiment."
             )
 
-        def take(heard: _Heard) -> None:
-            (self.draining, nodes, self.free), self._is_looking = heard, False
+        def take(poll: _Poll) -> None:
+            (self.draining, nodes, self.free), self._is_polling = poll, False
             if nodes != self.nodes:
                 self.nodes = nodes
                 self._slots.clear()
             if self.draining:
                 on_draining()
 
-        if not self.is_embedded and not self._is_looking:
-            self._is_looking = True
-            background.submit(self._look, then=take)
+        if not self.is_embedded and not self._is_polling:
+            self._is_polling = True
+            background.submit(self._poll, then=take)
 
     def close(self) -> None:
         self._connection.close()
 
-    def _look(self) -> _Heard:
+    def _poll(self) -> _Poll:
         nodes, free = self.nodes, self.free
         if time.monotonic() - self._nodes_read_at > _NODES_INTERVAL_S:
             self._nodes_read_at = time.monotonic()
             nodes, free = read_nodes() if self.may_grow else nodes, internals.free_resources()
-        return _Heard(internals.draining_nodes() if self.may_grow else set(), nodes, free)
+        return _Poll(internals.draining_nodes() if self.may_grow else set(), nodes, free)

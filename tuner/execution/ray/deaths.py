@@ -14,10 +14,15 @@ _SHOWN_CHARACTERS = 4_000
 _FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)
 
 
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether Ray's memory monitor has killed the actor. Only the call that it was running gets Ray's own type."""
+    return isinstance(error, ray.exceptions.OutOfMemoryError) or "running low on memory" in str(error)
+
+
 def cause_of_death(worker: Worker, error: BaseException | None, code: int | None) -> Failure:
     """`error` is Ray's, if the actor died. `code` is the fork server's: 128 and a signal if that ended the trial."""
     output = re.sub(r"\nExtension modules: .*", "", worker.output.recent.decode(errors="replace")).rstrip()
-    if isinstance(error, ray.exceptions.OutOfMemoryError) or "running low on memory" in str(error):
+    if is_out_of_memory(error):
         summary = "out of memory: Ray killed the trial's process. Run fewer at once, or reserve `memory`"
         source = FailureSource.MEMORY
     elif "Fatal Python error: " in output:

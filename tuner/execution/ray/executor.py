@@ -15,6 +15,7 @@ from tuner.common.values import Objects, to_json
 from tuner.execution.config import ExecutorConfig
 from tuner.execution.ray.actor import ActorConfig
 from tuner.execution.ray.actors import Actors
+from tuner.execution.ray.attempt_order import AttemptOrder
 from tuner.execution.ray.capacity import shortfall
 from tuner.execution.ray.cluster import Cluster
 from tuner.execution.ray.deaths import cause_of_death
@@ -56,11 +57,14 @@ from tuner.model.resources import Resources
 from tuner.storage.lock import owner_text
 
 _TICK_S = 0.25
-_UNRESPONSIVE_S = 2.0
+_UNRESPONSIVE_S = 2.0  # for an abort to reach the trial's Python code, before its process is killed
 
 
 class RayExecutor:
-    """Nothing that it does on the loop waits for Ray or for a worker."""
+    """The workers' state machine. Nothing that it does on the loop waits for Ray or for a worker.
+
+    `Pool` decides which worker gets which job, `Actors` makes the calls to Ray, and `Faults` decides who is to blame.
+    """
 
     is_concurrent = True
 
@@ -79,9 +83,7 @@ class RayExecutor:
         self._next_tick = time.monotonic() + _TICK_S
         self._has_rejected_job = False
         self._pool = Pool(self._most_workers, lambda worker: not self._cluster.avoids(worker.nodes))
-        # A trial's next job waits for the exit of its last, which may still be changing or sending the trial's files.
-        self._running: set[int] = set()
-        self._held: dict[int, Job] = {}  # by trial
+        self._order = AttemptOrder()
         with ExitStack() as stack:
             self._cluster = cluster = stack.enter_context(closing(Cluster(address)))
             listening = stack.enter_context(listen_on(cluster.host))
@@ -89,13 +91,13 @@ class RayExecutor:
             self._files = FileServer(executor_config.files.root, self._server.is_admitted)
             config = self._actor_config(packed, sources)
             self._actors = stack.enter_context(closing(Actors(config, cluster, self._server.call_soon)))
-            self._questions = stack.enter_context(closing(BackgroundQueue("tuner-cluster", self._server.call_soon)))
+            self._background = stack.enter_context(closing(BackgroundQueue("tuner-cluster", self._server.call_soon)))
             stack.callback(self._files.close)
             stack.callback(self._server.close)
             self._undo = stack.pop_all()
         self.gpus = sum(node.get("GPU", 0) for node in cluster.usable)
         self._faults = Faults(cluster, executor_config.files.root, self._warn)
-        self._stalls = StallWatch(cluster, self._pool, self._actors, self._questions, self._warn)
+        self._stalls = StallWatch(cluster, self._pool, self._actors, self._background, self._warn)
 
     def has_room(self) -> bool:
         # A job too large for the machine fails at the next `wait`, and takes no slot. Until then start no more.
@@ -115,8 +117,8 @@ class RayExecutor:
             self._has_rejected_job = True
             reason = shortfall(job.resources, self._cluster.usable)
             self._exit_soon(job, Failure(reason, reason))
-        elif job.trial in self._running:
-            self._held[job.trial] = job
+        elif self._order.must_wait(job):
+            self._order.hold(job)
         else:
             self._pool.next_shape = Shape(job.resources, job.resources)
             self._pool.expected = max(self._pool.expected - 1, 0)
@@ -125,7 +127,7 @@ class RayExecutor:
     def abort(self, job: Job) -> None:
         worker = self._pool.by_job.get(job)
         if worker is None:
-            if self._pool.waiting.pop(job, None) or (self._held.get(job.trial) is job and self._held.pop(job.trial)):
+            if self._pool.waiting.pop(job, None) or self._order.withdraw(job):
                 self._exit_soon(job, None)
         elif worker.state in BEFORE_IDLE:
             self._pool.take_job_from(worker)
@@ -227,7 +229,7 @@ class RayExecutor:
         assert job
         self._pool.move(worker, State.BUSY)
         worker.job_began, worker.output.recent = worker.since, b""
-        self._running.add(job.trial)
+        self._order.on_begin(job)
         self._server.send(worker.number, dataclasses.replace(job, config=to_json(job.config, self._objects)))
         self._server.call_soon(lambda: self._listener.on_begin(job))
 
@@ -300,13 +302,10 @@ class RayExecutor:
         self._stalls.note_exit(worker)
         if failure:
             failure = self._faults.judge(worker, job, failure, self._neighbours_of(worker))
-        reuse, shape = self._executor_config.reuse_actors, worker.shape
-        # A process keeps the GPU memory that its last trial took.
-        may_reuse = (not shape.asked["gpu"] if reuse == "auto" else reuse) and shape.reserved == shape.asked
-        if may_reuse and ending.is_reusable and not was_aborted and not self._cluster.avoids(worker.nodes):
+        if ending.is_reusable and not was_aborted and self._may_reuse(worker):
             self._pool.move(worker, State.IDLE)
         else:
-            self._send_away(worker)
+            self._tell_to_retire(worker)
         self._release_successor(job)
         if ending.is_declined and not was_aborted:
             self._listener.on_waiting(job)
@@ -315,9 +314,14 @@ class RayExecutor:
             self._balance()
             self._listener.on_exit(job, failure)
 
+    def _may_reuse(self, worker: Worker) -> bool:
+        reuse, shape = self._executor_config.reuse_actors, worker.shape
+        if reuse == "auto":
+            reuse = not shape.asked["gpu"]  # a process keeps the GPU memory that its last trial took
+        return reuse and shape.reserved == shape.asked and not self._cluster.avoids(worker.nodes)
+
     def _release_successor(self, job: Job) -> None:
-        self._running.discard(job.trial)
-        if successor := self._held.pop(job.trial, None):
+        if successor := self._order.on_exit(job):
             self._queue(successor)
 
     def _requeue(self, worker: Worker) -> None:
@@ -330,16 +334,16 @@ class RayExecutor:
         return [each for each in others if not set(each.nodes).isdisjoint(worker.nodes)]
 
     def _retire(self, worker: Worker) -> None:
-        """For one that runs no trial. A job that it was to run goes to another."""
+        """Give up a worker, unless it is running a trial. A job that it was to run goes to another."""
         if worker.state is State.IDLE:
-            self._send_away(worker)
+            self._tell_to_retire(worker)
         elif worker.state in BEFORE_IDLE:
             self._requeue(worker)
             if worker.hello:
                 self._actors.kill(worker)
             self._remove(worker)
 
-    def _send_away(self, worker: Worker) -> None:
+    def _tell_to_retire(self, worker: Worker) -> None:
         self._pool.move(worker, State.RETIRING)
         self._server.send(worker.number, Retire())
         worker.deadline = worker.since + CLEANUP_LIMIT_S
@@ -402,7 +406,7 @@ class RayExecutor:
     def _tick(self) -> None:
         now = time.monotonic()
         self._next_tick = now + _TICK_S
-        self._cluster.refresh(self._questions, on_draining=self._leave_avoided_nodes)
+        self._cluster.refresh(self._background, on_draining=self._leave_avoided_nodes)
         self._actors.tick()
         for worker in self._pool.by_state[State.BUSY]:
             if worker.deadline and not self._server.is_connected(worker.number):  # it may not have heard yet

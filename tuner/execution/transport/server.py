@@ -56,8 +56,8 @@ class _Peer:
 
 
 @dataclass(eq=False, slots=True)
-class _Stranger:
-    """A connection that has yet to prove itself."""
+class _Handshake:
+    """A connection that has yet to prove that it has the token."""
 
     connection: socket.socket
     deadline: float
@@ -77,7 +77,7 @@ class TransportServer:
         self._listening, self._on_message, self._on_file_connection = listening, on_message, on_file_connection
         self.token, self.port = secrets.token_bytes(32), listening.getsockname()[1]
         self._peers: dict[int, _Peer] = {}
-        self._strangers: dict[_Stranger, None] = {}  # oldest first
+        self._handshakes: dict[_Handshake, None] = {}  # oldest first
         self._accepts_again_at: float | None = None
         self._thread = threading.get_ident()
         self._calls: deque[Callable[[], None]] = deque()
@@ -116,15 +116,15 @@ class TransportServer:
                     self._flush(peer)
                 self._read(peer)
             elif key.data:
-                self._read_stranger(key.data)
+                self._continue_handshake(key.data)
             elif key.fileobj is self._listening:
                 self._accept()
             else:
                 self._wake_reader.recv(4096)
         for _ in range(len(self._calls)):
             self._calls.popleft()()
-        if self._strangers or self._accepts_again_at:
-            self._tidy_up(time.monotonic())
+        if self._handshakes or self._accepts_again_at:
+            self._handle_timeouts(time.monotonic())
 
     def call_soon(self, call: Callable[[], None]) -> None:
         """From any thread: have `wait` make this call."""
@@ -157,40 +157,40 @@ class TransportServer:
             connection.setblocking(False)
             with suppress(OSError):
                 handshake.configure(connection)
-            stranger = _Stranger(connection, time.monotonic() + handshake.HANDSHAKE_LIMIT_S)
-            self._strangers[stranger] = None
-            self._selector.register(connection, _READ, stranger)
+            pending = _Handshake(connection, time.monotonic() + handshake.HANDSHAKE_LIMIT_S)
+            self._handshakes[pending] = None
+            self._selector.register(connection, _READ, pending)
 
-    def _tidy_up(self, now: float) -> None:
-        while self._strangers and (oldest := next(iter(self._strangers))).deadline < now:
-            self._part_with(oldest).close()
+    def _handle_timeouts(self, now: float) -> None:
+        while self._handshakes and (oldest := next(iter(self._handshakes))).deadline < now:
+            self._end_handshake(oldest).close()
         if self._accepts_again_at and self._accepts_again_at < now:
             self._accepts_again_at = None
             self._selector.register(self._listening, _READ)
 
-    def _read_stranger(self, stranger: _Stranger) -> None:
-        size = GREETING.size + (PROOF_SIZE if stranger.proof else 0)
+    def _continue_handshake(self, pending: _Handshake) -> None:
+        size = GREETING.size + (PROOF_SIZE if pending.proof else 0)
         try:
-            data = stranger.connection.recv(size - len(stranger.received))
-            stranger.received += data
+            data = pending.connection.recv(size - len(pending.received))
+            pending.received += data
             if not data:
                 raise ConnectionResetError
-            if len(stranger.received) < size:
+            if len(pending.received) < size:
                 return
-            if not stranger.proof:
-                challenge, stranger.proof = handshake.challenge_for(self.token, stranger.received)
-                stranger.connection.sendall(challenge)
+            if not pending.proof:
+                challenge, pending.proof = handshake.challenge_for(self.token, pending.received)
+                pending.connection.sendall(challenge)
                 return
-            if not hmac.compare_digest(stranger.received[GREETING.size :], stranger.proof):
+            if not hmac.compare_digest(pending.received[GREETING.size :], pending.proof):
                 raise PermissionError
-            purpose, worker, _ = GREETING.unpack_from(stranger.received)
-            stranger.connection.sendall(ADMITTED if worker in self._peers else DISMISSED)
+            purpose, worker, _ = GREETING.unpack_from(pending.received)
+            pending.connection.sendall(ADMITTED if worker in self._peers else DISMISSED)
         except BlockingIOError:
             return
         except OSError:
-            self._part_with(stranger).close()
+            self._end_handshake(pending).close()
             return
-        connection = self._part_with(stranger)
+        connection = self._end_handshake(pending)
         if worker not in self._peers:
             connection.close()
         elif purpose == Purpose.FILES:
@@ -198,10 +198,10 @@ class TransportServer:
         else:
             self._connect(self._peers[worker], connection)
 
-    def _part_with(self, stranger: _Stranger) -> socket.socket:
-        del self._strangers[stranger]
-        self._selector.unregister(stranger.connection)
-        return stranger.connection
+    def _end_handshake(self, pending: _Handshake) -> socket.socket:
+        del self._handshakes[pending]
+        self._selector.unregister(pending.connection)
+        return pending.connection
 
     def _connect(self, peer: _Peer, connection: socket.socket) -> None:
         self._disconnect(peer)
