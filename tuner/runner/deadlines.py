@@ -49,7 +49,7 @@ class Deadlines:
         self._set_timeout(job)
 
     def on_left_to_return(self, job: Job, trained_s: float) -> None:
-        """A program that hangs on its way out never would."""
+        """Limit how long a trial that has reached its full length may take to return, since it may hang."""
         limit = max(RETURN_LIMIT_S, RETURN_LIMIT_FACTOR * trained_s)
         self.timers.set(("return", job), limit, lambda: self._time_out(job, f"it ran on for {limit:.0f} s"))
 

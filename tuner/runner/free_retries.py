@@ -7,7 +7,7 @@ from collections import Counter
 from tuner.model.executor import Failure, FailureSource
 from tuner.model.trial import TrialState
 
-_LIMITS = {FailureSource.NODE: 4, FailureSource.WORKER: 12}  # the one of this number is not free
+_LIMITS = {FailureSource.NODE: 4, FailureSource.WORKER: 12}  # the failure that reaches its limit is the trial's
 
 
 class FreeRetries:

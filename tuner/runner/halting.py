@@ -17,7 +17,8 @@ class HaltRules:
         self._failures = self._in_a_row = self._near_misses = 0
 
     def after_retry(self) -> str | None:
-        self._failures += self._settings.max_failures == -1  # or no failure would ever count
+        if self._settings.max_failures == -1:  # with endless retries no trial ends as failed, so each retry counts
+            self._failures += 1
         return self._too_many_initial()
 
     def after_ending(self, trial: TrialState) -> str | None:

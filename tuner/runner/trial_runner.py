@@ -8,7 +8,6 @@ import traceback
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
 
 from tuner.common.seeds import derived_seed
 from tuner.common.values import copy_config
@@ -38,6 +37,7 @@ from tuner.runner.deadlines import Deadlines
 from tuner.runner.demand import num_startable
 from tuner.runner.free_retries import FreeRetries
 from tuner.runner.halting import HaltRules
+from tuner.runner.requests import accepted_requests
 from tuner.runner.signals import Interrupts
 from tuner.runner.suspension import Heartbeat
 from tuner.runner.watchdog import Watchdog
@@ -46,7 +46,6 @@ from tuner.storage.disk import CannotWriteError
 from tuner.storage.files import ERROR_LOG, OUTPUT_LOG
 from tuner.study.core import StudyCore
 from tuner.study.full_length import cause_reached
-from tuner.study.requests import accept, checked_request
 from tuner.study.stop_rules import StopCause, StopRuleError
 from tuner.text import counted
 
@@ -62,7 +61,11 @@ class _Running:
 
 
 class TrialRunner:
-    """Owns the jobs in flight and the deadlines. As the executor's `Listener`, it passes events to the study."""
+    """Owns the jobs in flight and the deadlines. As the executor's `Listener`, it passes events to the study.
+
+    A run can end early in two ways. It *halts*, after a signal or too many failures, and leaves its trials to a
+    resume. Or it *closes*, for the time budget or a stop rule, and ends them.
+    """
 
     def __init__(
         self, study: StudyCore, executor: Executor, display: Display, interrupts: Interrupts, is_simulated: bool = False
@@ -79,7 +82,8 @@ class TrialRunner:
         self._jobs: dict[Job, _Running] = {}  # until they exit, which is after their trials have ended or paused
         self._job_of: dict[int, Job] = {}  # by trial, while it runs
         self._closing: StopCause | None = None  # why every trial is to end
-        self._saves_on_leaving = self._has_offers = False
+        self._saves_on_leaving = False  # whether trials are asked for a checkpoint as the run closes
+        self._has_offers = False  # whether any trial has offered to save on request
         self.halted: str | None = None  # why it stopped with work left
         study.subscribers += [display.on_event, self._on_event]
         if study.experiment.callbacks:
@@ -244,9 +248,8 @@ class TrialRunner:
         if self._executor.is_concurrent:
             limit = self._settings.max_concurrent_trials or sys.maxsize
             count = 0 if self.halted or self._closing else min(limit - len(self._jobs), num_startable(self._study))
-            self._executor.expect(
-                int(max(count, 0)), self._resources if isinstance(self._resources, Resources) else None
-            )
+            resources = self._resources if isinstance(self._resources, Resources) else None
+            self._executor.expect(int(max(count, 0)), resources)
 
     def _start(self, trial: TrialState) -> None:
         resources, config = self._resources, copy_config(trial.current_config, trial.info.objects)
@@ -295,24 +298,9 @@ class TrialRunner:
     def _tick(self) -> None:
         self._display.refresh()
         self._check_code()
-        self._take_requests()
-        self._timers.set("tick", self._display.tick_s, self._tick)
-
-    def _take_requests(self) -> None:
-        study, inbox = self._study, self._study.store.inbox
-        for name, data in inbox.take():
-            try:
-                request = checked_request(study, name, data)
-                if not request.stop and not request.stop_trials and (self.halted or self._closing or study.only):
-                    raise InputError(
-                        f"It {'only extends trials' if study.only else 'is stopping'}. Resume it afterwards."
-                    )
-            except InputError as error:
-                inbox.close(name, refusal=str(error))
-                continue
-            accept(study, request)
-            study.store.after_sync(partial(inbox.close, name))
+        for request in accepted_requests(self._study, lambda: bool(self.halted or self._closing)):
             self._on_request(request)
+        self._timers.set("tick", self._display.tick_s, self._tick)
 
     def _on_request(self, request: Requested) -> None:
         for job in filter(None, map(self._job_of.get, request.stop_trials)):
