@@ -9,7 +9,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any, NamedTuple, ParamSpec
 
 from tuner.analysis import Analysis, summary
@@ -207,7 +207,7 @@ def _default_name(settings: Settings) -> str:
 
 
 def _checked_executor(study: StudyCore, launch_dir: str, stack: ExitStack) -> Callable[[], Executor]:
-    """Everything that can be refused before Ray starts is refused here."""
+    """Refuse all that can be refused before Ray starts, and give the function that starts the executor."""
     experiment, settings = study.experiment, study.experiment.settings
     trainable = experiment.trainable
     if trainable is None:
@@ -226,8 +226,11 @@ def _checked_executor(study: StudyCore, launch_dir: str, stack: ExitStack) -> Ca
         shows_output=settings.trial_output,
     )
     if study.only is None and (sample := study.proposer.check_first_config()) is not None:
-        with suppress(*[TooLittleMemoryError] if settings.address else []):  # this machine's says nothing of a cluster
+        try:
             experiment.resources_for(sample)
+        except TooLittleMemoryError:
+            if not settings.address:  # this machine's memory says nothing of a cluster's
+                raise
     has_work = study.only or not study.finished or settings.retries_errored or study.cut_trials()
     if settings.executor == "inline" or not has_work:
         return lambda: InlineExecutor(trainable, executor_config)

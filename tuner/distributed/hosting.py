@@ -165,6 +165,8 @@ def _set_up_process(setup: WorkerSetup) -> None:
     for name, value in setup.environment.read().items():
         os.environ.setdefault(name, value)
     setup.sources.install()
+    if setup.pid is None:  # outside a trial, Ray handles the output
+        return
     with suppress(OSError):  # only Linux has /proc
         output = os.open(f"/proc/{setup.pid}/fd/1", os.O_WRONLY | os.O_APPEND)
         for standard, stream in ((1, sys.stdout), (2, sys.stderr)):

@@ -100,8 +100,11 @@ class _Optimizer:
             busy = set(self._calls.values())
             for remote in self.workers._remotes:
                 if remote not in busy:
-                    call = self.workers._submit(remote, _compute_gradients, self._counts["num_updates"], message_key)
-                    self._calls[call] = remote
+                    self._start_computation(remote, message_key)
+
+    def _start_computation(self, remote: RemoteWorker, message_key: str | None) -> None:
+        call = self.workers._submit(remote, _compute_gradients, self._counts["num_updates"], message_key)
+        self._calls[call] = remote
 
     def _next_result(self) -> tuple[RemoteWorker | None, _GradientResult | None]:
         """The first worker to finish (None for the local one), and its result (None if it has died)."""
@@ -161,9 +164,7 @@ class SyncOptimizer(_Optimizer):
             elif remote:
                 if result is not None:
                     self._counts["num_gradients_dropped"] += 1
-                self._calls[
-                    self.workers._submit(remote, _compute_gradients, self._counts["num_updates"], message_key)
-                ] = remote
+                self._start_computation(remote, message_key)
         # In order of index, so that rounding does not depend on who was first.
         used = [result for _, result in sorted(fresh, key=lambda item: item[0]) if result.gradients is not None]
         if mean := average_gradients([each.gradients for each in used], [each.steps for each in used]):

@@ -253,8 +253,8 @@ def _root_cause(calls: dict[int, Any]) -> TunerError:
     if cut_off := [rank for rank, call in calls.items() if _is_cut_off(call, outcomes[rank])]:
         return HelperLostError(f"Ray's connection to rank {cut_off[0]} was cut")
     if dead := [rank for rank, each in outcomes.items() if each is None]:
-        if greedy := [rank for rank in dead if is_out_of_memory(calls[rank].future().exception())]:
-            return OutOfMemoryError(f"out of memory: Ray killed rank {greedy[0]}")
+        if killed := [rank for rank in dead if is_out_of_memory(calls[rank].future().exception())]:
+            return OutOfMemoryError(f"out of memory: Ray killed rank {killed[0]}")
         return OutOfMemoryError(f"rank {dead[0]} died: it crashed, or was killed, perhaps for lack of memory")
     failures = {rank: each.failure for rank, each in outcomes.items() if each and each.failure}
     # A connection error usually follows from another rank's failure, so any other error comes first.

@@ -112,10 +112,8 @@ class _RankSession:
                 scratch, name = tempfile.mkdtemp(prefix="tuner-rank-"), os.path.basename(path)
                 self._stack.callback(shutil.rmtree, scratch, ignore_errors=True)
                 relay = self._rank_config.relay
-                RemoteFiles(scratch, TrialFiles(""), lambda operations: ray.get(relay.files.remote(operations))).get(
-                    name
-                )
-                path = os.path.join(scratch, name)
+                files = RemoteFiles(scratch, TrialFiles(""), lambda operations: ray.get(relay.files.remote(operations)))
+                path = files.get(name).path
             self._checkpoint = Checkpoint(path)
         return self._checkpoint
 
@@ -132,7 +130,7 @@ class _RankSession:
             )
             was_interruptible, self._may_interrupt = self._may_interrupt, False
             answer = self._rank_config.relay.may_continue.remote(self._num_reports, report if self._is_rank_0 else None)
-            if self._is_stopped or not _is_yes(answer):
+            if self._is_stopped or not _may_continue(answer):
                 self._is_stopped = True
                 raise TrialStopped
             self._may_interrupt = was_interruptible
@@ -181,7 +179,7 @@ class _RankSession:
         threading.Thread(target=listen, name="tuner-rank", daemon=True).start()
 
 
-def _is_yes(answer: Any) -> bool:
+def _may_continue(answer: Any) -> bool:
     """If the relay has died the rank stops, so that the user's `except Exception` does not train on unheard."""
     try:
         return ray.get(answer)

@@ -30,9 +30,8 @@ class RemoteWorker:
     actor: Any
     version: int = 0  # of the weights that it was last sent
     deaths: int = 0
-    pending_updates: list[Any] = field(
-        default_factory=list
-    )  # calls that set weights or settings; checked for errors later
+    # The calls that set its weights or settings. They are checked for errors later.
+    pending_updates: list[Any] = field(default_factory=list)
 
 
 class WorkerSet:

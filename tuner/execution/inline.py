@@ -86,6 +86,8 @@ class InlineExecutor:
 
 
 class _DirectLink:
+    """Stands in for a worker's connection: it calls the runner directly, with the driver's own streams."""
+
     def __init__(self, job: Job, listener: Listener) -> None:
         self._job, self._listener = job, listener
         self.drivers_error: BaseException | None = None

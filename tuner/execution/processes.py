@@ -27,7 +27,7 @@ def scratch_folder(marker: str) -> str:
 
 
 def short_temp_folder(length: int, wanted: str | None = None) -> str:
-    """A temporary folder in which a Unix socket's path can be so much longer. Such a path has a limit."""
+    """A temporary folder whose path leaves `length` bytes within the limit for a Unix socket's path."""
     folders = (wanted or tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm")
     fitting = (each for each in folders if len(os.fsencode(each)) + length <= _MAX_SOCKET_PATH)
     return next((each for each in fitting if each == wanted or os.access(each, os.W_OK)), folders[0])
@@ -94,7 +94,7 @@ def clear_after(marker: str, descriptor: int) -> None:
 
 
 def unsent_output_and_clear(marker: str, descriptor: int, offset: int) -> bytes:
-    """The same for a dead actor on another node, giving what it printed but did not live to send."""
+    """`clear_after` for a dead actor on another node. Gives what it printed but did not live to send."""
     output = b""
     with suppress(OSError), open(capture_path(marker), "rb") as file:
         file.seek(offset)

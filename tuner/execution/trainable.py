@@ -117,15 +117,15 @@ def bound(trainable: Any) -> BoundTrainable:
         fix = "Pass its class, not an instance." if isinstance(trainable, Trainable) else "Pass it without calling it."
         raise InputError(f"a trainable is a function of the config or a Trainable class, got {brief(trainable)}. {fix}")
     is_class = isinstance(trainable, type) and issubclass(trainable, Trainable)
-    owners = [each for each in trainable.__mro__ if "default_resource_request" in vars(each)] if is_class else []
-    return BoundTrainable(trainable, resources=trainable.default_resource_request if owners[1:] else None)
+    subclasses = [each for each in trainable.__mro__ if each is not Trainable] if is_class else []
+    has_request = any("default_resource_request" in vars(each) for each in subclasses)
+    return BoundTrainable(trainable, resources=trainable.default_resource_request if has_request else None)
 
 
 def register_trainable(name: str, trainable: Callable[..., Any], warn: bool = True) -> None:
     """Let this process give a trainable by that name."""
-    _REGISTERED[name] = (
-        bound(trainable) if isinstance(trainable, BoundTrainable) or not callable(trainable) else trainable
-    )
+    bound(trainable)  # refuses what cannot be a trainable
+    _REGISTERED[name] = trainable
 
 
 def registered(name: str) -> Any:

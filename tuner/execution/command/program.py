@@ -26,7 +26,7 @@ _PATIENCE_S = 5.0  # after it is asked to end, and again after SIGTERM
 _POLL_S = 0.05  # nothing signals that a process group has emptied
 _CHECK_INTERVAL_S = 0.25
 _LINES_KEPT = 30
-_LINE_KEPT = 500  # characters
+_CHARACTERS_KEPT = 500  # of each line
 
 
 class Program:
@@ -89,7 +89,7 @@ class Program:
         return bool(ready)
 
     def serve_what_is_ready(self) -> None:
-        for _ in range(100):  # more than a pipe holds, so that a writer that never rests cannot keep us here
+        for _ in range(100):  # more than a pipe holds, but a program that never stops printing must not block this
             if not self.serve(0):
                 return
 
@@ -148,8 +148,8 @@ class Program:
 
     def _take(self, lines: Lines, text: str) -> None:
         for line in filter(None, list(lines.completed_by(text))):
-            self._finders[lines].take(line[:_LINE_KEPT])
-            self.last_lines.append(line.lstrip()[:_LINE_KEPT])
+            self._finders[lines].take(line[:_CHARACTERS_KEPT])
+            self.last_lines.append(line.lstrip()[:_CHARACTERS_KEPT])
             self._on_line(line.lstrip())
 
     def _release(self) -> None:

@@ -36,6 +36,8 @@ _LOGGING_SITE = 1  # every step that is logged to wandb counts as a step of one 
 
 
 class CommandTrial:
+    """Runs the program once. Its results come from its output, its `tuner.report()` calls or what it logs to W&B."""
+
     def __init__(self, attempt: Attempt, patterns: Mapping[str, Pattern[str]], is_wandb: bool) -> None:
         self._attempt, self._patterns, self._is_wandb = attempt, patterns, is_wandb
         self._logged = LoggedValues(attempt.metrics, lambda result: self._report(_LOGGING_SITE, result, None))
@@ -49,10 +51,9 @@ class CommandTrial:
         """`arguments_with` is given the path of the config's file."""
         context = self._attempt.context
         earlier_runs = offline_runs_in(context.get_trial_dir()) if self._is_wandb else []
+        temp_folder = short_temp_folder(len("/tuner-12345678/socket"))
         with (
-            tempfile.TemporaryDirectory(
-                prefix="tuner-", dir=short_temp_folder(len("/tuner-12345678/socket"))
-            ) as scratch,
+            tempfile.TemporaryDirectory(prefix="tuner-", dir=temp_folder) as scratch,
             socket.socket(socket.AF_UNIX) as self._server,
             closing(SavedFolders(context.get_trial_dir())) as self._saved,
         ):
@@ -99,8 +100,9 @@ class CommandTrial:
             "TUNER_CONFIG_FILE": os.path.join(scratch, "config.json"),
         }
         with open(variables["TUNER_CONFIG_FILE"], "w", encoding="utf-8", errors="replace") as file:
-            if file.write(text) * (1 if text.isascii() else 4) < _MAX_VARIABLE_BYTES:
-                variables["TUNER_CONFIG"] = text
+            file.write(text)
+        if len(text) * (1 if text.isascii() else 4) < _MAX_VARIABLE_BYTES:  # UTF-8 takes up to 4 bytes a character
+            variables["TUNER_CONFIG"] = text
         if saved := self._attempt.peek_checkpoint():
             self._link = _CheckpointLink(saved.path, os.path.join(scratch, "checkpoint"))
             variables["TUNER_CHECKPOINT"] = self._link.path
@@ -126,6 +128,7 @@ class CommandTrial:
         self._attempt.report_from(site, metrics, checkpoint)
 
     def _note_loading(self) -> None:
+        """If the program has read its checkpoint, tell the attempt, which would otherwise count from 0 again."""
         if self._link and self._link.was_used():
             self._attempt.get_checkpoint()
             self._link = None

@@ -17,7 +17,7 @@ _NO_GPU_MEMORY = re.compile(r"(CUDA|HIP)\b.* out of memory|ResourceExhaustedErro
 
 
 class Crowding:
-    """Each time, a trial gets half as many. Once it has run out of memory alone, the fault is its own."""
+    """Each failure halves a trial's neighbours. Once it has run out of memory alone, the fault is its own."""
 
     def __init__(self) -> None:
         self._reserved: dict[int, Shape] = {}  # by trial
@@ -28,7 +28,7 @@ class Crowding:
         return shape if shape and shape.asked == job.resources else Shape(job.resources, job.resources)
 
     def make_room(self, job: Job, failure: Failure, neighbours: int, cpus: float) -> bool:
-        """Whether the job may have failed for its neighbours, and will now have fewer. It can have `cpus` there."""
+        """Whether the job may have failed for its neighbours, and will now have fewer. Its node can give `cpus`."""
         neighbours = min(neighbours, self._allowed.get(job.trial, neighbours))
         if not neighbours:
             return False
@@ -57,7 +57,7 @@ def _with_more_of_its_gpu(resources: Resources) -> Resources:
 
 
 def _leaving_room_for(neighbours: int, asked: Resources, total: float) -> Resources:
-    """It takes all of the `total` CPUs that so many others would not."""
+    """Resources that leave, of the `total` CPUs, only enough for that many neighbours."""
     own = asked["cpu"]
     if len(asked.bundles) > 1 and own > total:  # its ranks are on several nodes, and each has to keep others away
         own = max(bundle.get("CPU", 0) for bundle in asked.bundles)

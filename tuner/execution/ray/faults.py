@@ -57,7 +57,7 @@ class Faults:
         if not self._cluster.draining.isdisjoint(worker.nodes):  # a shutdown ends processes before Ray notices
             return Failure(f"its node was draining: {failure.summary}", failure.details, FailureSource.NODE)
         count = sum(each.hello is not None for each in neighbours)
-        if not self.crowding.make_room(job, failure, count, self._cpus_to_be_had(worker, neighbours)):
+        if not self.crowding.make_room(job, failure, count, self._available_cpus(worker, neighbours)):
             return failure
         if not self._cluster.fits(self.crowding.shape_of(job).reserved):
             self.crowding.forget(job)
@@ -66,7 +66,7 @@ class Faults:
         why = f"it runs again with fewer neighbours, after this: {failure.summary}"
         return Failure(why, failure.details, FailureSource.WORKER)
 
-    def _cpus_to_be_had(self, worker: Worker, neighbours: list[Worker]) -> float:
+    def _available_cpus(self, worker: Worker, neighbours: list[Worker]) -> float:
         """Those of its node that are free or this run's."""
         name = _node_of(worker)
         total = node.resources.get("CPU", 0) if (node := self._cluster.nodes.get(name)) else 0
@@ -88,7 +88,7 @@ class Faults:
         return self._give_up(node, worker, failure.summary.partition(" Everything recorded")[0])
 
     def _give_up(self, node: str, worker: Worker, why: str) -> bool:
-        """False if no other could take its trials."""
+        """Start no more trials on the node. False if no other node could take them."""
         cluster = self._cluster
         if node in cluster.faulty or node not in cluster.nodes:
             return True

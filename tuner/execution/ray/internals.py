@@ -79,8 +79,13 @@ def _patch(undo: ExitStack, module: str, attribute: str, replacement: Any, conse
 @contextmanager
 def starting(embedded: bool, uses_uv: bool = True) -> Iterator[None]:
     """Wraps tuner's own `ray.init`. The embedded Ray's workers never need uv: they run this process's Python."""
+    patches: list[tuple[str, str, Any, str]] = [_KEEP_SIGTERM]
+    if embedded:
+        patches += STARTUP_PATCHES
+    elif not uses_uv:
+        patches.append(_WITHOUT_UV)
     with ExitStack() as undo:
-        for patch in (_KEEP_SIGTERM, *(STARTUP_PATCHES if embedded else () if uses_uv else [_WITHOUT_UV])):
+        for patch in patches:
             _patch(undo, *patch)
         if embedded:
             # Ray's processes inherit this. If a machine's shutdown ended them first, Ray would hang or end the driver.

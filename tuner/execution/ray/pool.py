@@ -31,7 +31,7 @@ class Pool:
         self.by_job: dict[Job, Worker] = {}
         self.waiting: dict[Job, Shape] = {}
         self.expected = 0  # how many more jobs could start now
-        self.next_shape: Shape | None = None  # theirs
+        self.next_shape: Shape | None = None  # of those jobs
         self.is_shape_known = False  # or else it depends on the config, and the last job's stands in for it
         self._had_resources_at = time.monotonic()
         self._max_requests = _REQUESTS_A_TICK

@@ -31,7 +31,7 @@ class StallWatch:
         self._said: set[str] = set()
         self._waiting_since: dict[str, float] = {}  # by placement group, which resources are named after
         self.why_not_forked: str | None = None
-        self._starting_s = self._working_s = 0.0  # of the workers since then
+        self._starting_s = self._working_s = 0.0  # summed over the trials since forking was given up
 
     def note_exit(self, worker: Worker) -> None:
         if self.why_not_forked:

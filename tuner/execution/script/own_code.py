@@ -55,6 +55,7 @@ def _instance_dict(value: Any) -> dict[str, Any]:
 
 @functools.cache
 def _installed_in(folder: str, modified: int) -> list[str]:
+    """The packages that pip has installed there. `modified` only keeps the cache fresh."""
     names: set[str] = set()
     for entry in os.listdir(folder):
         if entry.endswith(".dist-info"):

@@ -38,6 +38,7 @@ MAX_BYTES = 2**30
 _MAX_BYTES_IF_UNSURE = 2**20
 _MAX_SOURCE_BYTES = 2**19  # to parse: the script's own imports, and then the smallest modules, which hold settings
 _GENERATORS = {"Random", "SystemRandom", "RandomState", "Generator", "BitGenerator"}
+_ANY_PACKAGE = ".".join("a" * 21)  # deep enough for any relative import, where only the names that it binds matter
 _NOT_PATCHED = {"sys", "os", "tuner", "ray", "__main__"}
 
 
@@ -182,7 +183,7 @@ def _bindings(block: Any) -> tuple[dict[str, list[Any]], bool]:
     found: dict[str, list[Any]] = {}
     waiting: list[tuple[Any, Any]] = [(node, node) for node in block.body]
     for node, statement in waiting:
-        names = [name.partition(".")[0] for name, _, _ in imports_of(node, "a." * 20 + "a")]
+        names = [name.partition(".")[0] for name, _, _ in imports_of(node, _ANY_PACKAGE)]
         if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
             names.append(node.name)
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
@@ -194,12 +195,8 @@ def _bindings(block: Any) -> tuple[dict[str, list[Any]], bool]:
         for name in names:
             found.setdefault(name, []).append(statement)
     used = {node.id for node in nodes_run_by(block) if isinstance(node, ast.Name)}
-    return found, isinstance(block, ast.Module) and "*" not in found and not used & {
-        "exec",
-        "globals",
-        "locals",
-        "vars",
-    }
+    may_bind_others = "*" in found or not used.isdisjoint(("exec", "globals", "locals", "vars"))
+    return found, isinstance(block, ast.Module) and not may_bind_others
 
 
 def _globals_of(module: str, path: tuple[str, ...], owner: Any, block: Any) -> Iterator[_Global]:

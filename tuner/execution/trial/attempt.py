@@ -65,8 +65,8 @@ class Attempt:
         self._iteration, self._total_s = job.iteration, job.total_s
         self._step_began = time.perf_counter()
         self._ignores_checkpoint = job.checkpoint is not None  # until it asks for it
-        self._held: list[Report] = []  # meanwhile
-        self._sites: set[int] = set()
+        self._held: list[Report] = []  # reported before it is known whether it loads its checkpoint
+        self._sites: set[int] = set()  # the call sites that have reported
         self.warnings: dict[str, str] = {}  # by topic; they go with the next result
         self.has_reported = self._is_over = self._in_user_code = False
         self._disk_failure: Failure | None = None

@@ -119,6 +119,7 @@ class ParentState:
         for bit_generator in self._bit_generators:
             bit_generator.state = type(bit_generator)().state
         # The parent's finalizers are for the parent to run: one may remove a folder that later trials need.
+        # They are kept here, so that what they refer to is not collected.
         self._finalizers, weakref.finalize._registry = weakref.finalize._registry, {}  # type: ignore[attr-defined]
 
     def _opened(self) -> dict[int, int]:

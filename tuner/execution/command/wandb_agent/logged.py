@@ -81,9 +81,8 @@ class LoggedValues:
         """A metric such as `accuracy.max` is W&B's name for a summary of `accuracy`."""
         derived = {name: name.rpartition(".") for name in self._metrics if name.rpartition(".")[2] in _SUMMARIES}
         for name in {*self._metrics, *(base for base, _, _ in derived.values())}:
-            if isinstance(value := step.get(name), int | float) and not (
-                isinstance(value, float) and math.isnan(value)
-            ):
+            value = step.get(name)
+            if isinstance(value, int) or (isinstance(value, float) and not math.isnan(value)):
                 count = self._counts[name] = self._counts.get(name, 0) + 1
                 so_far = self._summaries.get(name) or dict.fromkeys(_SUMMARIES, value)
                 self._summaries[name] = {kind: add(so_far[kind], value, count) for kind, add in _SUMMARIES.items()}
