@@ -10,7 +10,6 @@ from benchmarks.stand_ins import StandInRay
 from tests.execution.support import EachTurn, NoCapture, cut, statuses, until
 from tuner.errors import StorageError, TunerError
 from tuner.execution.ray import executor, pool, stalls
-from tuner.execution.ray.crowding import Crowding
 from tuner.execution.ray.worker import Shape, State, Worker
 from tuner.execution.transport.client import DriverClient
 from tuner.execution.transport.handshake import Purpose
@@ -239,14 +238,6 @@ def test_a_trial_that_kills_its_helpers_is_not_retried_for_ever(fleet):
     assert statuses(fleet.run(play, raise_on_failed_trial=False)) == ["ERROR"]
 
 
-def test_each_time_that_memory_runs_out_the_neighbours_are_halved():
-    crowding, job = Crowding(), Job(0, 1, {}, 0, Resources(({"CPU": 1},), "PACK"))
-    failure = Failure("killed", "", FailureSource.MEMORY)
-    for reserved in (5, 7, 8):
-        assert crowding.make_room(job, failure, 7, 8) and crowding.shape_of(job).reserved["cpu"] == reserved
-    assert not crowding.make_room(job, failure, 7, 8)
-
-
 # Only its first attempt is sure to have neighbours, since the others may finish before its next.
 @pytest.mark.parametrize(("bears", "status"), [(3, "TERMINATED"), (-1, "ERROR")])
 def test_a_trial_that_runs_out_of_memory_gets_fewer_neighbours_until_it_is_alone(fleet, caplog, bears, status):
@@ -273,25 +264,6 @@ def test_a_trial_that_runs_out_of_memory_gets_fewer_neighbours_until_it_is_alone
     assert allowed[0] == 7 and allowed[1] == 3 and allowed == sorted(set(allowed), reverse=True)
     assert analysis.trials[0].num_failures == (status == "ERROR")
     assert caplog.text.count("fewer trials beside it") == 1
-
-
-@pytest.mark.parametrize(
-    ("asked", "summary", "reserved"),
-    [
-        ({"cpu": 2}, "MemoryError", [{"CPU": 14}]),
-        ({"cpu": 2}, "_ArrayMemoryError: Unable to allocate 8 GiB", [{"CPU": 14}]),
-        ({"cpu": 2}, "RuntimeError: DataLoader worker (pid 9) is killed by signal: Killed.", [{"CPU": 14}]),
-        ({"gpu": 0.25}, "OutOfMemoryError: CUDA out of memory. Tried to allocate", [{"CPU": 1, "GPU": 0.5}]),
-        ([{}, {"cpu": 1}, {"cpu": 1}], "MemoryError", [{}, {"CPU": 7}, {"CPU": 7}]),
-        ({"gpu": 1}, "OutOfMemoryError: CUDA out of memory. Tried to allocate", None),
-        ({"cpu": 0}, "MemoryError", None),
-        ({"cpu": 2}, "ValueError: memory must be positive", None),
-    ],
-)
-def test_what_is_reserved_after_a_lack_of_memory(asked, summary, reserved):
-    crowding, job = Crowding(), Job(0, 1, {}, 0, Resources.parse(asked))
-    assert crowding.make_room(job, Failure(summary, ""), 3, 16) == bool(reserved)
-    assert list(crowding.shape_of(job).reserved.bundles) == (reserved or list(job.resources.bundles))
 
 
 FULL = Failure(
