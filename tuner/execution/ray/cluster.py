@@ -36,7 +36,7 @@ def read_nodes() -> dict[str, Node]:
 
 
 class Cluster:
-    """After its start it asks Ray only in the background, and answers from what it has last poll."""
+    """After its start it asks Ray only in the background, and answers from the latest poll."""
 
     def __init__(self, address: str | None) -> None:
         self._connection = RayConnection(address)
