@@ -98,10 +98,11 @@ def _with_keywords_of(
 
 @_with_keywords_of(Settings)
 def run(trainable: Any = None, **keywords: Any) -> Analysis:
-    """Run a search, and return its results.
+    """Run a search, and return its results as an `Analysis`.
 
-    Raises `TunerError`, with the results as its `analysis`, if no trial succeeds. After Ctrl-C or SIGTERM
-    it stops cleanly and raises `KeyboardInterrupt` or `SystemExit(143)`; `resume=True` then goes on.
+    If no trial succeeds, it raises a `TunerError` whose `analysis` has the results. After Ctrl-C or SIGTERM it stops
+    cleanly and raises `KeyboardInterrupt` or `SystemExit(143)`. Call it again with the same `name` and `resume=True` to
+    continue.
     """
     return conclude(launch({"trainable": trainable, **keywords}, os.getcwd()))
 

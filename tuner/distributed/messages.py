@@ -34,13 +34,16 @@ class _MessageStore:
 
 
 def broadcast_message(key: Hashable, value: Any) -> None:
-    """Once this returns, `check_message(key)` gives the value anywhere in this trial, until it ends or pauses."""
+    """Publish a small value under a key, for the trial and all of its workers.
+
+    Once this returns, `check_message(key)` gives the value until the trial ends or pauses.
+    """
     data = ray.cloudpickle.dumps(value)
     _call_store(lambda store: store.put.remote(key, data), create=True)
 
 
 def check_message(key: Hashable) -> Any:
-    """The latest value under that key, or None. It does not wait for one."""
+    """Return the latest value that was broadcast under this key, or None. It does not wait for one."""
     data = _call_store(lambda store: store.get.remote(key))
     return None if data is None else ray.cloudpickle.loads(data)
 

@@ -37,15 +37,15 @@ class _GradientResult(NamedTuple):
 
 
 def should_stop() -> bool:
-    """In a worker's `sample()`: whether its `SyncOptimizer` has gone on without it, so that it can return early."""
+    """Return whether the `SyncOptimizer` has moved on without this worker, so that its `sample()` can return early."""
     return _current_task is not None and (check_message(_current_task.message_key) or 0) > _current_task.update
 
 
 def average_gradients(gradients: Sequence[Gradients | None], weights: Sequence[float] | None = None) -> list[Any]:
-    """The mean over workers, weighted by the sizes of their batches.
+    """Return the mean of the workers' gradients, weighted by `weights`, which are the sizes of their batches.
 
-    A worker with no gradients at all is left out. One that lacks a single gradient did not use that parameter,
-    which counts as zero; where all lack it, the mean is None.
+    A worker whose gradients are None is left out. A single gradient that is None counts as zero, unless it is None for
+    every worker, in which case its mean is None too.
     """
     weights = [1] * len(gradients) if weights is None else weights
     if len(weights) != len(gradients) or any(weight < 0 for weight in weights):
@@ -78,7 +78,7 @@ class _Optimizer:
         workers.sync_weights()
 
     def stats(self) -> dict[str, float]:
-        """Counts since it was made, and the mean times for one update."""
+        """Return the counts of updates and steps so far, the gradients' staleness, and the mean times of one update."""
         updates = max(self._counts["num_updates"], 1)
         counts = ("num_updates", "num_steps_sampled", "num_steps_trained", "num_gradients_dropped")
         return {
@@ -89,7 +89,7 @@ class _Optimizer:
         }
 
     def reset(self) -> None:
-        """After the local weights were changed from outside: forget the work in flight, and send them out."""
+        """Drop the work in flight and send out the local worker's weights. Call it after you change them yourself."""
         self._calls.clear()
         self.workers._publish_weights()
 
@@ -139,9 +139,9 @@ class _Optimizer:
 
 
 class SyncOptimizer(_Optimizer):
-    """Each step applies the mean of the workers' gradients, all computed on the same weights.
+    """An optimizer whose every step applies the mean of the workers' gradients, all computed on the same weights.
 
-    It goes on once `min_fraction` of the workers have finished. The others are told through `should_stop()`,
+    A step waits until `min_fraction` of the workers have finished. The others learn of that through `should_stop()`,
     and what they send later is dropped.
     """
 
@@ -152,7 +152,7 @@ class SyncOptimizer(_Optimizer):
             broadcast_message(self._message_key, 0)
 
     def step(self) -> list[Any]:
-        """Returns the `info` of each gradient that was used."""
+        """Apply one averaged update, and return the `info` of each gradient that was used."""
         needed = max(math.ceil(self._min_fraction * len(self.workers._remotes) - 1e-9), 1)
         message_key = self._message_key if self._min_fraction < 1 else None
         self._dispatch(message_key)
@@ -178,10 +178,10 @@ class SyncOptimizer(_Optimizer):
 
 
 class AsyncOptimizer(_Optimizer):
-    """Applies each gradient as it arrives, and sends fresh weights to that worker alone.
+    """An optimizer that applies each gradient as it arrives, and sends fresh weights to that worker alone.
 
-    A gradient is dropped if more than `max_staleness` others were applied while it was computed.
-    Workers go on between steps.
+    A gradient is dropped if more than `max_staleness` others were applied while it was computed. The workers keep
+    computing between steps.
     """
 
     def __init__(self, workers: WorkerSet, grads_per_step: int = 100, max_staleness: int | None = None) -> None:
@@ -190,7 +190,7 @@ class AsyncOptimizer(_Optimizer):
         super().__init__(workers)
 
     def step(self) -> list[Any]:
-        """Returns the `info` of each of its `grads_per_step` gradients."""
+        """Apply `grads_per_step` gradients one by one, and return the `info` of each."""
         infos: list[Any] = []
         self._dispatch()
         while len(infos) < self.grads_per_step:

@@ -15,7 +15,7 @@ _SIZE = struct.Struct("<Q")
 
 
 def pack(value: Any) -> bytes:
-    """LZ4 over a pickle. Arrays are compressed straight from their own memory."""
+    """Pickle a value and compress it with LZ4. Arrays are compressed without being copied first."""
     buffers: list[pickle.PickleBuffer] = []
     parts = [cloudpickle.dumps(value, protocol=5, buffer_callback=buffers.append), *(each.raw() for each in buffers)]
     frames = (lz4.frame.compress(part, block_size=lz4.frame.BLOCKSIZE_MAX1MB) for part in parts)
@@ -23,7 +23,10 @@ def pack(value: Any) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
-    """The value that was packed, with writable arrays. This unpickles: unpack only what you trust."""
+    """Restore a value from what `pack` returned. Its arrays are writable.
+
+    This unpickles the data, so unpack only what you trust.
+    """
     parts: list[bytearray] = []
     try:
         rest = memoryview(data)

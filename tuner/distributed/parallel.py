@@ -39,10 +39,12 @@ def data_parallel(
     num_parameter_servers: int = 0,
     share_cuda_visible_devices: bool = False,
 ) -> BoundTrainable:
-    """A trainable that runs `train_fn` on every rank, in a group that "torch", "tensorflow" or "horovod" can use.
+    """Return a trainable that runs `train_fn` on `num_workers` ranks, as one trial.
 
-    Rank 0's reports and checkpoints count. The other ranks call `report()` as often as it does, or never.
-    A rank sees only its own GPUs; with `share_cuda_visible_devices`, all of the trial's on its node, as in Ray Train.
+    `backend` says whose process group is set up: "torch", "tensorflow" or "horovod". Only rank 0's results and
+    checkpoints are recorded. The other ranks must call `report()` as often as rank 0 does, or never.
+
+    A rank sees only its own GPUs. With `share_cuda_visible_devices`, it sees all of the trial's GPUs on its node.
     """
     inner = bound(train_fn)
     if inner.is_class or inner.resources:

@@ -35,10 +35,11 @@ class RemoteWorker:
 
 
 class WorkerSet:
-    """Each worker is `worker_class(index_worker=i, **params)`: 0 in this process, and 1 onward in Ray actors.
+    """A local worker and `num_workers` remote ones of the same class, which share one set of weights.
 
-    In a trial each remote worker takes one of the trial's spare bundles, or `resources_per_worker` of them.
-    The set owns the actors and the current weights: a worker that dies is replaced under the same index, with those.
+    Each is built as `worker_class(index_worker=i, **params)`: worker 0 in this process, and the others in Ray actors.
+    In a trial, each remote worker takes one of the trial's spare bundles, or `resources_per_worker` of one. A worker
+    that dies is replaced under the same index, and gets the current weights.
     """
 
     def __init__(
@@ -73,15 +74,15 @@ class WorkerSet:
             raise
 
     def local_worker(self) -> Any:
-        """None if the set has none."""
+        """Return the worker in this process, or None if the set was built without one."""
         return self._local
 
     def remote_workers(self) -> list[Any]:
-        """Ray actor handles, with the methods of the workers' class."""
+        """Return the remote workers as Ray actor handles, which have the methods of the workers' class."""
         return [remote.actor for remote in self._remotes]
 
     def add_workers(self, count: int) -> None:
-        """They get new indices, and the current weights."""
+        """Start `count` more remote workers, with new indices and the current weights."""
         self._require_running()
         before = len(self._remotes)
         try:
@@ -95,7 +96,7 @@ class WorkerSet:
             self._send_initial_weights(remote)
 
     def sync_weights(self, weights: Any = None) -> int:
-        """Give every worker these weights, or else the first worker's. Returns their version."""
+        """Give every worker these weights, or else the first worker's, and return their version number."""
         self._require_running()
         if weights is not None and self._local is not None:
             self._local.set_weights(weights)
@@ -104,14 +105,14 @@ class WorkerSet:
         return self.weights_version
 
     def foreach(self, function: Callable[[Any], T]) -> list[T]:
-        """Call it on every worker at once, and give the results in order, the local worker's first."""
+        """Call `function(worker)` on every worker at once, and return the results, the local worker's first."""
         self._require_running()
         calls = [self._submit(remote, function) for remote in self._remotes]
         own = [] if self._local is None else [function(self._local)]
         return [*own, *self._gather(self._remotes, function, calls)]
 
     def stop(self) -> None:
-        """End the remote workers. The local one stays usable."""
+        """End the remote workers, as leaving the `with` block does. The local worker stays usable."""
         self._is_stopped = True
         self._kill(self._remotes)
         self._remotes, self._setup, self._weights = [], None, None

@@ -24,7 +24,11 @@ class OptunaObjective(functools.partial[Any]):
 
 
 def from_optuna(objective: Callable[..., Any]) -> Callable[..., Any]:
-    """A trainable made from `objective(trial)`. It needs no `config`, and its value is the metric `value`."""
+    """Turn an Optuna objective, `objective(trial)`, into a trainable.
+
+    The search needs no `config`, since the objective's `suggest_*` calls define the space. The value that the objective
+    returns becomes the metric `value`.
+    """
     if not callable(objective) or isinstance(objective, type):
         raise InputError(f"from_optuna needs the objective, a function of the trial; got {brief(objective)}.")
     with needs_package("optuna"):

@@ -75,9 +75,12 @@ def active() -> Session | None:
 def report(metrics: Mapping[str, Any] | float | None = None, checkpoint: Any = None, **more: Any) -> None:
     """Record a result, with a checkpoint if one is given. Once this returns, neither can be lost.
 
-    If the trial is to stop or pause, this does not return: it unwinds the function, past any
-    `except Exception` but through `finally` blocks. At the trial's full length it does return, so that
-    the code after the loop runs. Outside a trial it does nothing.
+    `metrics` is a dict or one number, and keywords add further metrics. `checkpoint` is a `Checkpoint`, or any object
+    that can be pickled.
+
+    If the trial is to stop or pause, this does not return: it unwinds the function, past any `except Exception` but
+    through `finally` blocks. At the trial's full length it does return, so that the code after the loop runs. Outside a
+    trial it does nothing.
     """
     session = active()
     if session is None or _is_disowned():
@@ -90,9 +93,10 @@ def report(metrics: Mapping[str, Any] | float | None = None, checkpoint: Any = N
 
 
 def get_checkpoint() -> Checkpoint | None:
-    """The checkpoint to go on from, or None on a fresh start."""
+    """Return the checkpoint that the trial should continue from, or None on a fresh start or outside a trial."""
     return session.get_checkpoint() if (session := active()) else None
 
 
 def get_context() -> TrialContext:
+    """Return facts about the running trial, such as its id, folder, seed and resources."""
     return session.context if (session := active()) else TrialContext()

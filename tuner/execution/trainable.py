@@ -17,7 +17,11 @@ _REGISTERED: dict[str, Any] = dict(BUILT_IN)
 
 
 class Trainable:
-    """A trial as an object. tuner calls `step` until the trial ends, and saves it whenever it needs to."""
+    """The base class for a trainable that is written as a class.
+
+    tuner calls `step` until the trial ends. If the class defines `save_checkpoint` and `load_checkpoint`, tuner can
+    also save, pause and resume it between any two steps.
+    """
 
     config: dict[str, Any]
     iteration = 0  # steps completed, including those before a restart
@@ -27,57 +31,63 @@ class Trainable:
         self.setup(self.config, **parameters)
 
     def setup(self, config: dict[str, Any]) -> None:
-        """Build the model. What `with_parameters` was given arrives as further keywords."""
+        """Build the model. Whatever was given to `with_parameters` arrives as further keywords."""
 
     def step(self) -> dict[str, Any]:
-        """Train a little, and return the metrics. `{"done": True}` among them ends the trial."""
+        """Train for one iteration, and return a dict of metrics. `"done": True` among them ends the trial."""
         raise NotImplementedError
 
     def save_checkpoint(self, checkpoint_dir: str) -> Any:
-        """Write files into the directory, or return a dict."""
+        """Save the training state, either by writing files into `checkpoint_dir` or by returning a dict."""
         raise NotImplementedError
 
     def load_checkpoint(self, checkpoint: Any) -> None:
-        """Gets the dict that `save_checkpoint` returned, or else the directory."""
+        """Restore the training state from the dict that `save_checkpoint` returned, or else from its directory."""
         raise NotImplementedError
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        """Take on a new config and return True, to be spared a new `setup` in a warm process."""
+        """Adopt a new config and return True, so that tuner can reuse this instance without another `setup`."""
         return False
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> ResourceSpec | None:
-        """What a trial with this config needs, where the experiment does not say."""
+        """Return the resources that a trial with this config needs. They apply where the experiment gives none."""
         return None
 
     def cleanup(self) -> None:
-        """Release what `setup` took."""
+        """Release whatever `setup` acquired. tuner calls this when it is done with the instance."""
 
     def _wants_checkpoint(self) -> bool:
         """Asked after each step. A class that defines it is saved without any setting: then, and at its end."""
         return False
 
     def get_config(self) -> dict[str, Any]:
+        """Return the trial's current config."""
         return self.config
 
     @property
     def training_iteration(self) -> int:
+        """The number of steps completed, including those before a restart."""
         return self.iteration
 
     @property
     def trial_id(self) -> str:
+        """The trial's id, such as `t00003`."""
         return get_context().get_trial_id()
 
     @property
     def trial_name(self) -> str:
+        """The name that `trial_name_creator` gave the trial, or else its id."""
         return get_context().get_trial_name()
 
     @property
     def trial_resources(self) -> Resources:
+        """The resources that the trial asked for."""
         return get_context().get_trial_resources()
 
     @property
     def logdir(self) -> str:
+        """The path of a folder for the trial's own files."""
         return get_context().get_trial_dir()
 
 
@@ -123,7 +133,10 @@ def bound(trainable: Any) -> BoundTrainable:
 
 
 def register_trainable(name: str, trainable: Callable[..., Any], warn: bool = True) -> None:
-    """Let this process give a trainable by that name."""
+    """Register a trainable, so that this process can pass its name in its place.
+
+    `warn` is accepted for scripts written for Ray Tune, and has no effect.
+    """
     bound(trainable)  # refuses what cannot be a trainable
     _REGISTERED[name] = trainable
 
@@ -137,7 +150,10 @@ def registered(name: str) -> Any:
 
 
 def with_parameters(trainable: Callable[..., Any], /, **parameters: Any) -> BoundTrainable:
-    """Pass keywords to a function, or to a class's `setup`. Large arrays are shipped once, copy-on-write."""
+    """Return a trainable that passes these keywords to the function, or to the class's `setup`.
+
+    Use it for data sets: a large array is sent to each node once, and trials share it copy-on-write.
+    """
     inner = bound(trainable)
     return dataclasses.replace(inner, parameters={**inner.parameters, **parameters})
 
@@ -145,7 +161,10 @@ def with_parameters(trainable: Callable[..., Any], /, **parameters: Any) -> Boun
 def with_resources(
     trainable: Callable[..., Any], resources: ResourceSpec | Callable[[dict[str, Any]], ResourceSpec]
 ) -> BoundTrainable:
-    """Say what each trial needs: as for `resources_per_trial`, or a function of the config that gives it."""
+    """Return a trainable whose trials reserve these resources.
+
+    `resources` takes the same forms as `resources_per_trial`, or is a function of the config that returns one.
+    """
     try:
         parsed = resources if callable(resources) else Resources.parse(resources)
     except InputError as error:

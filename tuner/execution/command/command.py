@@ -22,10 +22,10 @@ _PLAIN_OUTPUT = {"PYTHONUNBUFFERED": "1", "TERM": "dumb", "NO_COLOR": "1", "PAGE
 
 
 class Command:
-    """A trainable that runs a program, with `{name}` in its arguments replaced from the config.
+    """A trainable that runs a program, with each `{name}` in its arguments replaced by that value of the config.
 
-    A line of its output that is a JSON object is a result. So is one that matches `metric_patterns`,
-    which maps each metric to a regular expression with a group around the number.
+    Each line of the program's output that is a JSON object is a result. So is each line that matches `metric_patterns`,
+    which maps metrics to regular expressions with a group around the number.
     """
 
     def __init__(self, args: str | Sequence[Any], metric_patterns: Mapping[str, str] | None = None) -> None:
