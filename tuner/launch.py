@@ -9,7 +9,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any, NamedTuple, ParamSpec
 
 from tuner.analysis import Analysis, summary
@@ -98,10 +98,11 @@ def _with_keywords_of(
 
 @_with_keywords_of(Settings)
 def run(trainable: Any = None, **keywords: Any) -> Analysis:
-    """Run a search, and return its results.
+    """Run a search, and return its results as an `Analysis`.
 
-    Raises `TunerError`, with the results as its `analysis`, if no trial succeeds. After Ctrl-C or SIGTERM
-    it stops cleanly and raises `KeyboardInterrupt` or `SystemExit(143)`; `resume=True` then goes on.
+    If no trial succeeds, it raises a `TunerError` whose `analysis` has the results. After Ctrl-C or SIGTERM it stops
+    cleanly and raises `KeyboardInterrupt` or `SystemExit(143)`. Call it again with the same `name` and `resume=True` to
+    continue.
     """
     return conclude(launch({"trainable": trainable, **keywords}, os.getcwd()))
 
@@ -207,7 +208,7 @@ def _default_name(settings: Settings) -> str:
 
 
 def _checked_executor(study: StudyCore, launch_dir: str, stack: ExitStack) -> Callable[[], Executor]:
-    """Everything that can be refused before Ray starts is refused here."""
+    """Refuse all that can be refused before Ray starts, and give the function that starts the executor."""
     experiment, settings = study.experiment, study.experiment.settings
     trainable = experiment.trainable
     if trainable is None:
@@ -226,8 +227,11 @@ def _checked_executor(study: StudyCore, launch_dir: str, stack: ExitStack) -> Ca
         shows_output=settings.trial_output,
     )
     if study.only is None and (sample := study.proposer.check_first_config()) is not None:
-        with suppress(*[TooLittleMemoryError] if settings.address else []):  # this machine's says nothing of a cluster
+        try:
             experiment.resources_for(sample)
+        except TooLittleMemoryError:
+            if not settings.address:  # this machine's memory says nothing of a cluster's
+                raise
     has_work = study.only or not study.finished or settings.retries_errored or study.cut_trials()
     if settings.executor == "inline" or not has_work:
         return lambda: InlineExecutor(trainable, executor_config)

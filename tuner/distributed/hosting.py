@@ -105,11 +105,6 @@ def is_alive(actor: Any, timeout_s: float | None = None) -> bool:
     return True
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    """Whether Ray's memory monitor has killed the actor. Only the call that it was running gets Ray's own type."""
-    return isinstance(error, ray.exceptions.OutOfMemoryError) or "running low on memory" in str(error)
-
-
 def fetch(reference: Any) -> Any:
     """A copy of the value: arrays from `ray.get` are read-only, and pin memory in the object store."""
     return copy.deepcopy(ray.get(reference))
@@ -153,11 +148,8 @@ class _WorkerSession:
     def __init__(self, context: TrialContext) -> None:
         self.context = context
 
-    def report(self, metrics: Any, checkpoint: Any) -> None:
-        raise TunerError("A worker cannot call tuner.report(). Return the metrics to the trial, and report there.")
-
     def report_from(self, site: int, metrics: Any, checkpoint: Any) -> None:
-        self.report(metrics, checkpoint)
+        raise TunerError("A worker cannot call tuner.report(). Return the metrics to the trial, and report there.")
 
     def get_checkpoint(self) -> None:
         raise TunerError("A worker cannot call tuner.get_checkpoint(). Load it in the trial, and sync the weights.")
@@ -173,6 +165,8 @@ def _set_up_process(setup: WorkerSetup) -> None:
     for name, value in setup.environment.read().items():
         os.environ.setdefault(name, value)
     setup.sources.install()
+    if setup.pid is None:  # outside a trial, Ray handles the output
+        return
     with suppress(OSError):  # only Linux has /proc
         output = os.open(f"/proc/{setup.pid}/fd/1", os.O_WRONLY | os.O_APPEND)
         for standard, stream in ((1, sys.stdout), (2, sys.stderr)):

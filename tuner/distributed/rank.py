@@ -17,7 +17,6 @@ import ray
 from tuner.distributed.backends import Backend, Endpoint, endpoint_of_this_process
 from tuner.distributed.relay import RankReport
 from tuner.execution import session
-from tuner.execution.call_site import site_of_call
 from tuner.execution.context import TrialContext
 from tuner.execution.metrics import plain_result
 from tuner.execution.ray.payload import Pickled
@@ -28,7 +27,7 @@ from tuner.model.checkpoint import Checkpoint, OfferedCheckpoint
 from tuner.model.executor import Failure
 from tuner.storage.checkpoints import as_directory
 from tuner.storage.files import TrialFiles
-from tuner.storage.transfer import RemoteFiles
+from tuner.storage.remote_files import RemoteFiles
 
 _STOP_SIGNAL = signal.SIGUSR2
 _STOP_GRACE_S = 0.5  # time for a rank to stop cleanly in `report()`, before it is sent the signal
@@ -113,15 +112,10 @@ class _RankSession:
                 scratch, name = tempfile.mkdtemp(prefix="tuner-rank-"), os.path.basename(path)
                 self._stack.callback(shutil.rmtree, scratch, ignore_errors=True)
                 relay = self._rank_config.relay
-                RemoteFiles(scratch, TrialFiles(""), lambda operations: ray.get(relay.files.remote(operations))).get(
-                    name
-                )
-                path = os.path.join(scratch, name)
+                files = RemoteFiles(scratch, TrialFiles(""), lambda operations: ray.get(relay.files.remote(operations)))
+                path = files.get(name).path
             self._checkpoint = Checkpoint(path)
         return self._checkpoint
-
-    def report(self, metrics: Any, checkpoint: Any) -> None:
-        self.report_from(site_of_call(), metrics, checkpoint)
 
     def report_from(self, site: int, metrics: Any, checkpoint: Any) -> None:
         if isinstance(checkpoint, OfferedCheckpoint):  # the relay cannot ask a rank for it
@@ -136,7 +130,7 @@ class _RankSession:
             )
             was_interruptible, self._may_interrupt = self._may_interrupt, False
             answer = self._rank_config.relay.may_continue.remote(self._num_reports, report if self._is_rank_0 else None)
-            if self._is_stopped or not _is_yes(answer):
+            if self._is_stopped or not _may_continue(answer):
                 self._is_stopped = True
                 raise TrialStopped
             self._may_interrupt = was_interruptible
@@ -185,7 +179,7 @@ class _RankSession:
         threading.Thread(target=listen, name="tuner-rank", daemon=True).start()
 
 
-def _is_yes(answer: Any) -> bool:
+def _may_continue(answer: Any) -> bool:
     """If the relay has died the rank stops, so that the user's `except Exception` does not train on unheard."""
     try:
         return ray.get(answer)

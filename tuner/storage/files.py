@@ -54,6 +54,29 @@ def trials_in(keys: Iterable[str]) -> list[int]:
     return sorted(int(digits) for digits in found if re.fullmatch("[0-9]{5}|[1-9][0-9]{5,}", digits))
 
 
+def is_kept_by_tuner(name: str) -> bool:
+    """Whether this name in a trial's folder is that of a log, or of an attempt's checkpoints."""
+    return name in (OUTPUT_LOG, ERROR_LOG) or bool(re.fullmatch(r"attempt_\d+", name))
+
+
+def own_names(trial_dir: str) -> list[str]:
+    """The names of what a trial's code has put in its folder."""
+    names = os.listdir(trial_dir) if os.path.isdir(trial_dir) else []
+    return sorted(name for name in names if not is_kept_by_tuner(name))
+
+
+def rename_own_logs(trial_dir: str) -> None:
+    """Call it before a copy of a trial's folder is sent, or a file named like one of the driver's logs replaces that.
+
+    The file's text is added to `own_<name>`, which may hold that of earlier attempts.
+    """
+    for name in (OUTPUT_LOG, ERROR_LOG):
+        if os.path.isfile(path := os.path.join(trial_dir, name)):
+            with writing(path), open(path, "rb") as new, open(os.path.join(trial_dir, f"own_{name}"), "ab") as own:
+                shutil.copyfileobj(new, own)
+            os.unlink(path)
+
+
 class TrialFiles:
     """Checkpoints are written once, by the trial, and deleted only by the driver. Each worker has a copy of this."""
 
@@ -116,25 +139,25 @@ class TrialFiles:
         """A trial has reported this checkpoint. In a bucket it arrives later, or may be lost on the way."""
 
     def mark(self) -> int:
-        """Stands for the checkpoints that were expected so far."""
+        """A number that stands for the checkpoints that have been expected so far."""
         return 0
 
     def has_settled(self, mark: int) -> bool:
-        """Whether each of those has arrived or is lost."""
+        """Whether each checkpoint up to that `mark` has arrived or is lost."""
         return True
 
     def settle(self) -> None:
-        """Wait until each has."""
+        """Wait until every expected checkpoint has arrived or is lost."""
 
     def has_arrived(self, key: str) -> bool:
         return True
 
     def forget(self, key: str) -> None:
-        """A worker has found it `NOT_STORED`."""
+        """Stop counting on a checkpoint that a worker has found `NOT_STORED`."""
 
-    def damage(self, key: str, reads_contents: bool = True) -> str | None:
-        """How a checkpoint differs from what was stored, in words. Without `reads_contents` only sizes are compared."""
-        return inventory.find_damage(self.path_of(key), reads_contents)
+    def damage(self, key: str) -> str | None:
+        """How a checkpoint differs from what was stored, in words."""
+        return inventory.find_damage(self.path_of(key))
 
     def is_unfinished(self, key: str) -> bool:
         """Whether `put` is known not to have returned, so that no `report()` can have."""
@@ -147,7 +170,7 @@ class TrialFiles:
                 os.unlink(inventory.inventory_path(path))
 
     def move(self, key: str, target: str) -> None:
-        """Afterwards it is an ordinary folder, and no checkpoint."""
+        """Move a checkpoint to `target`, where it is an ordinary folder."""
         with writing(self.path_of(target)):
             shutil.move(self.path_of(key), self.path_of(target))
         self.delete([key])
@@ -177,20 +200,18 @@ class TrialFiles:
         return key
 
     def keys(self, trial: int | None = None, attempt: int | None = None) -> list[str]:
-        """Of the checkpoints that are there: all, or those of one trial or attempt."""
+        """The keys of the stored checkpoints: all, or those of one trial or attempt."""
         owner = "trials/t*" if trial is None else trial_key(trial)
         found = glob.glob(f"{owner}/attempt_{attempt or '*'}/checkpoint_[0-9]*", root_dir=self.root)
         return sorted(filter(CHECKPOINT_KEY.fullmatch, found))
 
     def trials(self) -> list[int]:
-        """Those that have a folder."""
+        """The numbers of the trials that have a folder."""
         return trials_in(glob.glob("trials/t*", root_dir=self.root))
 
     def own_files(self, trial: int) -> list[str]:
         """The keys of what the trial's code has put in its folder."""
-        names = os.listdir(self.trial_dir(trial)) if os.path.isdir(self.trial_dir(trial)) else []
-        own = (name for name in names if name not in (OUTPUT_LOG, ERROR_LOG) and not re.fullmatch(r"attempt_\d+", name))
-        return [f"{trial_key(trial)}/{name}" for name in own]
+        return [f"{trial_key(trial)}/{name}" for name in own_names(self.trial_dir(trial))]
 
     def trial_dir(self, trial: int) -> str:
         return self.path_of(trial_key(trial))
