@@ -180,7 +180,7 @@ def _candidate(old: Results, trial: TrialState, own: Schedule, planned: Schedule
         or not same(_edited(own, {}), _edited(planned, {}))
     ):
         return Candidate(trial.trial_id)
-    values = [old.state.objective.value(score, index) for index, score in enumerate(trial.scores)]
+    values = old.state.objective.values(trial.scores)
     iteration, caveat = trial.scored.iteration, ""
     if _was_cloned(old, trial):
         end = iteration if old.state.objective.scope == "all" else trial.iteration
@@ -215,7 +215,7 @@ def _full_length(old: Results, trials: list[TrialState]) -> dict[str, float] | N
     model = extended or trials[0]
     stop = model.extension.stop if model.extension else restore(old.manifest.settings.get("stop"), [])
     limits = dict(stop) if isinstance(stop, dict) else {}
-    scheduler = old.manifest.settings.get("scheduler") or {}
+    scheduler = old.scheduler
     if not extended and scheduler.get("max_t") and scheduler.get("stop_last_trials", True):
         name = scheduler.get("time_attr", "training_iteration")
         limits[name] = min(limits.get(name, scheduler["max_t"]), scheduler["max_t"])

@@ -13,11 +13,9 @@ from tuner.analysis.plots import Plots
 from tuner.analysis.ranking import OWN_SCOPE, Best, scores_of
 from tuner.analysis.results import Results
 from tuner.common.validators import checked, whole
-from tuner.common.values import copy_config
 from tuner.model.checkpoint import Checkpoint
 from tuner.model.objective import WORST
 from tuner.model.trial import Status, Trial
-from tuner.space.forms import typed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,8 +73,7 @@ class Analysis(Plots):
 
     def get_all_configs(self) -> dict[str, dict[str, Any]]:
         """By trial id, the config that produced the value that the trial counts by."""
-        objects, trials = self._results.state.info.objects, self._results.state.trials
-        return {trial.trial_id: typed(copy_config(trial.counted_config, objects), objects) for trial in trials}
+        return {trial.trial_id: trial.info.user_config(trial.counted_config) for trial in self._results.state.trials}
 
     def get_last_checkpoint(self, trial: Trial | str | None = None) -> Checkpoint | None:
         if trial is None:

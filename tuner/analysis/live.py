@@ -17,6 +17,7 @@ from tuner.analysis.stories import Stories
 from tuner.errors import BadResultError
 from tuner.model.events import Event, RunStarted, TrialsExtended
 from tuner.model.outcome import Outcome, outcome_of
+from tuner.model.repeats import repeats_of
 from tuner.model.state import OutOfOrderError
 from tuner.model.trial import Status, TrialState
 from tuner.storage.event_codec import MALFORMED, from_line
@@ -102,9 +103,10 @@ class LiveResults:
             self._changed.update(state.by_status[Status.RUNNING])
 
     def _settle(self) -> None:
-        repeats, longest_before = self.results.repeats, self._lengths[-1]
+        """Rank the configs of the changed trials again, and mark the other trials that this affects."""
+        trials, repeats, longest_before = self.state.trials, self.results.repeats, self._lengths[-1]
         for config in {number // repeats for number in self._changed}:
-            members = self.state.trials[config * repeats : (config + 1) * repeats]
+            members = repeats_of(trials[config * repeats], trials, repeats)
             self._changed.update(trial.number for trial in members)
             self._rank(config, members)
             for trial in members:
@@ -113,7 +115,7 @@ class LiveResults:
         if self._lengths[-1] != longest_before:
             self._changed.update(self._with_length[min(self._lengths[-1], longest_before)])
 
-    def _rank(self, config: int, members: list[TrialState]) -> None:
+    def _rank(self, config: int, members: Sequence[TrialState]) -> None:
         if config in self._orders:
             del self._ranking[self._orders.pop(config)]
         for entry in ranked(map(own_entry, members), self.results.repeats):

@@ -19,7 +19,6 @@ from tuner.model.history import Row
 from tuner.model.objective import WORST, Objective, mean_scores
 from tuner.model.repeats import config_scores
 from tuner.model.trial import Status, Trial, TrialState
-from tuner.space.forms import typed
 
 SCOPES = ("last", "all", "avg", "last-5-avg", "last-10-avg")
 
@@ -106,5 +105,4 @@ def best_from(entry: RankedTrial) -> Best:
     point = trial.point_for(result)
     checkpoint = trial.info.files.get(point.key) if point else None
     metrics = trial.view.last_result if result.iteration == trial.iteration else result.result
-    objects = trial.info.objects
-    return Best(trial.view, typed(copy_config(config, objects), objects), copy_config(metrics), checkpoint)
+    return Best(trial.view, trial.info.user_config(config), copy_config(metrics), checkpoint)

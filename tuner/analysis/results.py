@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
@@ -22,7 +21,7 @@ from tuner.common.values import Objects, copy_config, only_number
 from tuner.errors import InputError, TunerError, brief, closest, did_you_mean, warn
 from tuner.model.events import Event
 from tuner.model.history import Row, surviving_rows
-from tuner.model.objective import WORST, Objective
+from tuner.model.objective import WORST, Objective, is_finite
 from tuner.model.state import ExperimentState
 from tuner.model.trial import ExperimentInfo, Trial, TrialState
 from tuner.storage.files import TrialFiles
@@ -72,6 +71,12 @@ class Results:
         journal.replay(objects, state.apply_all)
         return cls(manifest, journal, store.files, state)
 
+    @property
+    def scheduler(self) -> dict[str, Any]:
+        """Its `type` and its arguments, as the manifest has them."""
+        spec = self.manifest.settings.get("scheduler")
+        return spec if isinstance(spec, dict) else {}
+
     def events(self) -> Iterator[Event]:
         return self._journal.events(self.state.info.objects)
 
@@ -115,6 +120,13 @@ class Results:
     def rows(self) -> list[Row]:
         return surviving_rows(self.events(), self.empty_state())
 
+    def rows_by_trial(self) -> dict[int, list[Row]]:
+        """For the trials that have any."""
+        rows: dict[int, list[Row]] = {}
+        for row in self.rows:
+            rows.setdefault(row.result.trial, []).append(row)
+        return rows
+
     @cached_property
     def curves(self) -> Curves:
         """A reader that follows a live run may set its own, which saves reading the journal again."""
@@ -125,7 +137,7 @@ class Results:
         objective = self.state.objective
         curve = self.curves.by_trial[trial.number].get(objective.metrics[0])
         values = (value for value in map(only_number, curve.values if curve else ()) if isinstance(value, int | float))
-        return [objective.value(value) if -1e308 < value < 1e308 else WORST for value in values]
+        return [objective.value(value) if is_finite(value) else WORST for value in values]
 
     @cached_property
     def configs(self) -> list[dict[str, Any]]:
@@ -214,9 +226,7 @@ class Results:
             raise InputError(f"{scope!r} is not known. {did_you_mean(scope, SCOPES)}", ("scope",))
         if self.is_own(objective, scope):  # no need to read the history
             return [own_entry(trial) for trial in self.state.trials if trial.scored]
-        rows: dict[int, list[Row]] = defaultdict(list)
-        for row in self.rows:
-            rows[row.result.trial].append(row)
+        rows = self.rows_by_trial()
         return [rank_entry(self.state.trials[number], rows[number], objective, scope) for number in sorted(rows)]
 
     def why_no_best(self, objective: Objective) -> str:

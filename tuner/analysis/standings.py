@@ -11,6 +11,7 @@ from tuner.analysis.ranking import RankedTrial, own_entry, ranked
 from tuner.common.keys import flatten
 from tuner.model.objective import Objective, number_in
 from tuner.model.outcome import Outcome, outcome_of
+from tuner.model.repeats import repeats_of
 from tuner.model.state import ExperimentState
 from tuner.model.trial import TrialState
 
@@ -23,9 +24,8 @@ class Standings:
     def __init__(self, state: ExperimentState, repeats: int, longest: int) -> None:
         self._state, self.repeats, self.longest = state, repeats, longest
 
-    def repeats_of(self, trial: TrialState) -> list[TrialState]:
-        first = trial.number - trial.number % self.repeats
-        return self._state.trials[first : first + self.repeats]
+    def repeats_of(self, trial: TrialState) -> Sequence[TrialState]:
+        return repeats_of(trial, self._state.trials, self.repeats)
 
     def outcome(self, trial: TrialState) -> str:
         """Of its config: one word, or where its repeats differ, as in "2 completed, 1 failed"."""

@@ -166,7 +166,7 @@ class Verdict:
         wanted = candidate, self._design.candidates[candidate].iteration
         result = next((r for r, _ in self._results.rows if (r.trial, r.iteration) == wanted), None)
         scores = result and scores_of(result, self._objective)
-        return [self._objective.value(score, index) for index, score in enumerate(scores)] if scores else None
+        return self._objective.values(scores) if scores else None
 
     def _is_reproduced(self, candidate: int) -> bool | None:
         old = self._design.candidates[candidate].values

@@ -10,11 +10,17 @@ from typing import Any
 
 from tuner import text
 from tuner.common.values import only_number, to_json
+from tuner.model.objective import is_finite
 
 Cell = float | str | tuple[float, str]  # a pair is a number that JavaScript would write otherwise, and its text
 _MAX_CHARACTERS = 200
 _WIDTH = 60
 _READS_AS_ANOTHER_TYPE = re.compile(r"(?is)[-+]?([\d.]+(e[-+]?\d+)?|nan|inf)|none|true|false|[\[({\"\s].*|.*\s|")
+
+
+def is_exact_in_javascript(value: Any) -> bool:
+    """Whether it is a number that the page reads from JSON unchanged."""
+    return (type(value) is float and math.isfinite(value)) or (type(value) is int and abs(value) < 2**53)
 
 
 def config_cell(value: Any) -> Cell:
@@ -32,14 +38,13 @@ def config_cell(value: Any) -> Cell:
 
 def metric_cell(value: Any) -> Cell:
     value = only_number(value)
-    is_finite = (type(value) is float and math.isfinite(value)) or (type(value) is int and abs(value) < 2**53)
-    return value if is_finite else repr(value) if type(value) is float else config_cell(value)
+    return value if is_exact_in_javascript(value) else repr(value) if type(value) is float else config_cell(value)
 
 
 def number_cell(value: Any) -> float | None:
     """For a curve. None marks a value that is not a finite number."""
     value = only_number(value)
-    return float(value) if type(value) in (int, float) and -1.797e308 < value < 1.797e308 else None
+    return float(value) if type(value) in (int, float) and is_finite(value) else None
 
 
 def as_python(value: Any, indent: str = "") -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +16,9 @@ from tuner.analysis.ranking import RankedTrial
 from tuner.analysis.results import Results
 from tuner.analysis.verdict import verdict_of
 from tuner.common.keys import flatten, look_up
+from tuner.dashboard.cells import is_exact_in_javascript
 from tuner.dashboard.output import without_output
+from tuner.dashboard.overview import settings_in_brief
 from tuner.diagnostics.results import findings_of
 from tuner.model.objective import show_value
 from tuner.model.trial import FINISHED, TrialState
@@ -42,7 +43,7 @@ def content_of(results: Results) -> dict[str, Any]:
         "history": [*interventions.history_lines(state), *(verdict.lines() if verdict else ())],
         "findings": findings_of(results),
         "warnings": list(dict.fromkeys(state.notices))[-_MAX_WARNINGS:],
-        "plots": [{"title": title, "wide": wide, **spec} for title, wide, spec in _plots(results, bool(ranking))],
+        "plots": [{"title": title, "wide": wide, **spec} for title, wide, spec in _plots(results)],
         "table": _table(results, {entry.trial: rank for rank, entry in enumerate(ranking, 1)}),
     }
 
@@ -52,9 +53,7 @@ def _subtitle(results: Results) -> str:
     goals = [f"{mode}imise {metric}" for metric, mode in zip(manifest.metric, manifest.mode, strict=True)]
     if results.state.objective.scope == "all":
         goals.append("each trial counts by its best value")
-    specs = {name: manifest.settings.get(key) for name, key in (("searcher", "search_alg"), ("scheduler", "scheduler"))}
-    plugins = [f"{name} {str(spec.get('type')).rpartition(':')[2]}" for name, spec in specs.items() if spec]
-    return " · ".join([*goals, *plugins, f"seed {manifest.seed}"])
+    return " · ".join([*goals, *settings_in_brief(manifest)])
 
 
 def _tiles(results: Results, best: RankedTrial | None) -> Iterator[list[str]]:
@@ -78,9 +77,10 @@ def _tiles(results: Results, best: RankedTrial | None) -> Iterator[list[str]]:
     yield ["Time", text.duration(state.elapsed_s()), f"{text.duration(compute_s)} of training in all"]
 
 
-def _plots(results: Results, has_ranking: bool) -> Iterator[tuple[str, bool, Spec]]:
+def _plots(results: Results) -> Iterator[tuple[str, bool, Spec]]:
+    """Each with its title, and whether it takes the full width."""
     state = results.state
-    if has_ranking:
+    if results.ranking:
         data = results.parameter_data()
         if len(state.objective) > 1:
             yield "Pareto front", False, search.pareto_front(results)
@@ -96,7 +96,7 @@ def _plots(results: Results, has_ranking: bool) -> Iterator[tuple[str, bool, Spe
             yield "Importance", False, search.importance_bars(shares, doubt)
     if state.trials:
         yield "Worker timeline", False, timeline.worker_timeline(results)
-    if has_ranking and data.parameters:
+    if results.ranking and data.parameters:
         yield "Parallel coordinates", True, search.parallel_coordinates(results, data)
         yield f"{data.title} against each parameter", True, search.slices(results, data)
 
@@ -129,7 +129,7 @@ def _table(results: Results, ranks: dict[TrialState, int]) -> dict[str, Any]:
         "title": "Trials",
         "columns": [name for name, _ in columns],
         "sortedBy": [name for name, _ in columns].index("rank") if len(metrics) == 1 else 0,
-        "rows": [list(map(cell, row)) for row in zip(*(cells for _, cells in columns), strict=True)],
+        "rows": [list(map(_cell, row)) for row in zip(*(cells for _, cells in columns), strict=True)],
         "errors": {trial.trial_id: text.printable(without_output(trial.error or ""))[-5000:] for trial in failed},
     }
 
@@ -141,8 +141,8 @@ def _value_of(parameter: Parameter, trial: TrialState) -> Any:
     return "None" if (value := parameter.values[trial.number]) is None else value
 
 
-def cell(value: Any) -> Any:
+def _cell(value: Any) -> Any:
     """Numbers stay numbers, so that they sort as such."""
-    if value is None or (type(value) is float and math.isfinite(value)) or (type(value) is int and abs(value) < 2**53):
+    if value is None or is_exact_in_javascript(value):
         return value
     return text.printable(text.short(value, 400))

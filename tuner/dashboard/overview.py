@@ -19,6 +19,7 @@ from tuner.dashboard.output import without_output
 from tuner.dashboard.trials import details_of
 from tuner.diagnostics.next_steps import next_steps
 from tuner.diagnostics.results import findings_of
+from tuner.storage.manifest import Manifest
 
 _LEADERS = 20
 _MAX_WARNINGS = 10
@@ -26,11 +27,10 @@ _MAX_COPIES = 2_000
 
 
 def overview_of(live: LiveResults) -> dict[str, Any]:
-    """What is quick to say, however large the experiment is."""
+    """The part of the page that is cheap to compute, however large the experiment is."""
     results, state = live.results, live.state
     manifest, objective = results.manifest, state.objective
     leaders = leaders_in(live.ranking, _LEADERS, objective, verdict_of(results)) if len(objective) == 1 else []
-    specs = {name: manifest.settings.get(key) for name, key in (("searcher", "search_alg"), ("scheduler", "scheduler"))}
     return {
         "name": os.path.basename(results.location),
         "location": results.location,
@@ -38,10 +38,7 @@ def overview_of(live: LiveResults) -> dict[str, Any]:
         "goals": list(zip(manifest.metric, manifest.mode, strict=True)),
         "scope": objective.scope,
         "repeats": results.repeats,
-        "settings": [
-            *(f"{name} {str(spec.get('type')).rpartition(':')[2]}" for name, spec in specs.items() if spec),
-            f"seed {manifest.seed}",
-        ],
+        "settings": settings_in_brief(manifest),
         "max_trials": manifest.max_trials,
         "elapsed_s": state.elapsed_s(),
         "compute_s": live.compute.total_s,
@@ -62,6 +59,13 @@ def overview_of(live: LiveResults) -> dict[str, Any]:
     }
 
 
+def settings_in_brief(manifest: Manifest) -> list[str]:
+    """As in ["searcher auto", "scheduler asha", "seed 0"]."""
+    specs = {"searcher": manifest.settings.get("search_alg"), "scheduler": manifest.settings.get("scheduler")}
+    plugins = [f"{name} {str(spec.get('type')).rpartition(':')[2]}" for name, spec in specs.items() if spec]
+    return [*plugins, f"seed {manifest.seed}"]
+
+
 def scales_of(parameters: Parameters, names: list[str]) -> dict[str, bool]:
     """Whether each is drawn on a log scale, for those whose domains say."""
     scales = {name: [each.log for each in parameters.domains_of(name) if hasattr(each, "log")] for name in names}
@@ -69,7 +73,7 @@ def scales_of(parameters: Parameters, names: list[str]) -> dict[str, bool]:
 
 
 def insights_of(results: Results) -> dict[str, Any]:
-    """What takes a reading of the whole experiment."""
+    """The part of the page that needs every result: findings, next steps, importance and lineage."""
     state, verdict = results.state, verdict_of(results)
     findings = findings_of(results)
     if state.objective and not results.ranking and (why := results.why_no_best(state.objective)) not in findings:

@@ -12,12 +12,11 @@ from tuner.analysis.live import LiveResults
 from tuner.analysis.noise import standard_error
 from tuner.analysis.parameters import Parameters
 from tuner.analysis.ranking import counted_iteration, order_of
-from tuner.common.values import copy_config, same
+from tuner.common.values import same
 from tuner.dashboard.cells import as_json, as_python, config_cell, metric_cell, number_cell
 from tuner.dashboard.output import without_output
 from tuner.model.objective import number_in
 from tuner.model.trial import TrialState
-from tuner.space.forms import typed
 from tuner.storage.files import ERROR_LOG
 
 _MAX_SPANS = 500
@@ -58,8 +57,7 @@ def row_of(live: LiveResults, parameters: Parameters, trial: TrialState) -> dict
     if entry := live.standing_of(trial):
         row["order"] = order_of(entry)
         if live.results.repeats > 1:
-            means = [objective.value(score, index) for index, score in enumerate(entry.scores)]
-            error = standard_error(entry.samples)
+            means, error = objective.values(entry.scores), standard_error(entry.samples)
             row["repeats"] = {"means": means, "sem": error if math.isfinite(error) else None, "n": len(entry.samples)}
     return {name: value for name, value in row.items() if value is not None}
 
@@ -82,7 +80,7 @@ def curve_of(live: LiveResults, trial: TrialState, metric: str, limit: int) -> l
 
 
 def details_of(live: LiveResults, trial: TrialState, shows_output: bool) -> dict[str, Any]:
-    files, objects, config = live.results.files, trial.info.objects, trial.counted_config
+    files, config = live.results.files, trial.counted_config
     latest = trial.point_before(trial.iteration)
     point = trial.point_for(trial.scored) if trial.scored else latest
     story, failures = live.stories.lines.get(trial.number, []), live.stories.failures.get(trial.number, [])
@@ -98,7 +96,7 @@ def details_of(live: LiveResults, trial: TrialState, shows_output: bool) -> dict
     told = told if shows_output else without_output(told)
     for failure in told["failures"]:
         failure["error"] = _with_all_frames(failure["error"])
-    exact = typed(copy_config(config, objects), objects)
+    exact = trial.info.user_config(config)
     return {
         **told,
         "python": as_python(exact),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from tuner.common.values import is_number
 from tuner.space.domains import Choice, Continuous, Grid, Searchable, Stepped
 
 POPULATIONS = ("pbt", "pb2")
+_MAX_VALUES = 150  # of a parameter; so a value within 3 / 150 of the range always counts as near its bound
 
 
 class AtBound(NamedTuple):
@@ -25,16 +27,11 @@ class AtBound(NamedTuple):
         return "upper" if self.is_upper else "lower"
 
 
-def scheduler_of(results: Results) -> dict[str, Any]:
-    spec = results.manifest.settings.get("scheduler")
-    return spec if isinstance(spec, dict) else {}
-
-
 def at_bounds(results: Results) -> Iterator[AtBound]:
     """A parameter that does not matter is often at a bound by chance, so the other good trials must lean that way."""
     ranking = results.ranking
     trials = [entry.trial.number for entry in ranking]
-    if len(trials) < 3 or ranking[0].scores == ranking[-1].scores or scheduler_of(results).get("type") in POPULATIONS:
+    if len(trials) < 3 or ranking[0].scores == ranking[-1].scores or results.scheduler.get("type") in POPULATIONS:
         return
     for parameter in results.parameters:
         on = [trial for trial in trials if trial in parameter.values]
@@ -60,9 +57,10 @@ def _ordered(domain: Any) -> Searchable | None:
 
 
 def _leans(domain: Searchable, values: Sequence[float], is_upper: bool) -> bool:
-    """`values` are best first."""
-    gaps = [abs(domain.to_unit(value) - is_upper) for value in values if value in domain]
+    """Whether the best value is at or near that bound, with the next best close by. `values` are best first."""
+    inside = itertools.islice((value for value in values if value in domain), _MAX_VALUES)
+    gaps = [abs(domain.to_unit(value) - is_upper) for value in inside]
     is_coarse = domain.size is not None and domain.size <= 30
-    is_near = not is_coarse and gaps[0] <= min(max(3 / len(gaps), 0.02), 0.1)
+    is_near = not is_coarse and gaps[0] <= min(3 / len(gaps), 0.1)
     good = gaps[: min(max(len(gaps) // 5, 2), 10)]
     return (is_near or values[0] == domain.from_unit(float(is_upper))) and statistics.fmean(good) <= gaps[0] + 0.2

@@ -24,9 +24,9 @@ _MAX_NAMED = 8
 
 
 class CodeWatch:
-    """`launch_dir` is the first run's. Files are found from this run's directory, since the project may have moved."""
+    """Fingerprints this run's code and data, compares that with the last run's, and watches the files for edits."""
 
-    def __init__(self, experiment: Experiment, state: ExperimentState, launch_dir: str) -> None:
+    def __init__(self, experiment: Experiment, state: ExperimentState) -> None:
         self.fingerprint: dict[str, Any] = {}
         self._state, self._earlier = state, state.fingerprint
         self._watched: deque[tuple[str, str, Callable[[], bool]]] = deque()

@@ -16,7 +16,6 @@ from tuner.diagnostics.learning_curves import is_still_improving
 from tuner.diagnostics.widening import how_to_widen
 from tuner.model.events import StopReason
 from tuner.model.length import is_at_full_length
-from tuner.model.repeats import repeats_of
 from tuner.model.trial import Status, TrialState
 
 _MAX_STEPS = 4
@@ -33,11 +32,11 @@ class Step(NamedTuple):
 
 def next_steps(results: Results) -> list[Step]:
     commands = Commands(results.manifest, results.location)
-    steps = _beside_the_driver if summary.phase(results) == "running" else _without_a_driver
+    steps = _while_running if summary.phase(results) == "running" else _after_the_run
     return [Step(f"{why} {how.note}".strip(), how.command) for why, how in steps(results, commands)][:_MAX_STEPS]
 
 
-def _beside_the_driver(results: Results, commands: Commands) -> Iterator[tuple[str, Advice]]:
+def _while_running(results: Results, commands: Commands) -> Iterator[tuple[str, Advice]]:
     if failed := results.state.by_status[Status.ERROR]:
         first = failed[min(failed)]
         yield (
@@ -50,18 +49,19 @@ def _beside_the_driver(results: Results, commands: Commands) -> Iterator[tuple[s
         yield "If you have seen enough, stop it. It can be resumed.", commands.shell("stop")
 
 
-def _without_a_driver(results: Results, commands: Commands) -> Iterator[tuple[str, Advice]]:
+def _after_the_run(results: Results, commands: Commands) -> Iterator[tuple[str, Advice]]:
     state = results.state
     if not state.is_complete:
         yield "It was interrupted. Go on with it: no finished trial runs again.", commands.resume()
     if failed := state.count(Status.ERROR):
         yield f"{text.counted(failed, 'trial')} failed. Fix the cause, then retry.", commands.resume(errored=True)
-    # A rerun is the last word on its configs, and the winner of half a search is not worth more compute yet.
+    # A rerun has tested its configs already, and the winner of an unfinished search may yet change.
     if not state.is_complete or results.design or len(state.objective) != 1 or not results.ranking:
         return
-    bounds = [(each, advice) for each in at_bounds(results) if (advice := how_to_widen(results, each))]
-    for bound, advice in bounds[:1]:
-        yield f"The best {bound.parameter.name} is at the {bound.side} bound of its range. Search a wider one.", advice
+    for bound in at_bounds(results):
+        if how := how_to_widen(results, bound):
+            yield f"The best {bound.parameter.name} is at the {bound.side} bound of its range. Search a wider one.", how
+            break
     # Training on would make the winner's value unlike the others', so a tie is broken first.
     for step in (_confirm, _train_on) if results.repeats > 1 else (_train_on, _confirm):
         yield from step(results, commands)
@@ -83,7 +83,7 @@ def _confirm(results: Results, commands: Commands) -> Iterator[tuple[str, Advice
 
 def _train_on(results: Results, commands: Commands) -> Iterator[tuple[str, Advice]]:
     winner = results.ranking[0].trial
-    group = [each for each in repeats_of(winner, results.state.trials, results.repeats) if each.error is None]
+    group = [each for each in results.standings.repeats_of(winner) if each.error is None]
     if not all(each.checkpoints for each in group) or not is_still_improving(results.score_curve(winner)):
         return
     why = f"{winner} was still improving at its last iteration, {winner.iteration}. Train it on from its checkpoint."

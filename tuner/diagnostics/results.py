@@ -12,7 +12,7 @@ from tuner.analysis.interventions import first_since_change
 from tuner.analysis.parameters import Parameter, ParameterData
 from tuner.analysis.results import Results
 from tuner.common.values import is_number
-from tuner.diagnostics.bounds import POPULATIONS, at_bounds, scheduler_of
+from tuner.diagnostics.bounds import POPULATIONS, at_bounds
 from tuner.diagnostics.early_results import judged_too_early
 from tuner.diagnostics.scope import better_before_the_end
 from tuner.diagnostics.widening import how_to_widen
@@ -34,7 +34,7 @@ def findings_of(results: Results) -> list[str]:
     if results.design:  # a rerun searches nothing, and stops nothing early
         return findings
     findings += _idle_scheduler(results)
-    kind = scheduler_of(results).get("type")
+    kind = results.scheduler.get("type")
     if kind in ("asha", "hyperband", "median"):
         findings += judged_too_early(results)
     if results.ranking:
@@ -94,7 +94,7 @@ def _diverged(trials: Sequence[TrialState], scope: str) -> Iterator[str]:
 
 
 def _idle_scheduler(results: Results) -> Iterator[str]:
-    spec, state = scheduler_of(results), results.state
+    spec, state = results.scheduler, results.state
     first = first_since_change(state)  # earlier trials may have had another scheduler
     finished = [trial for trial in state.by_status[Status.TERMINATED].values() if trial.number >= first]
     if spec.get("type", "fifo") == "fifo" or not finished or (len(finished) < 10 and not state.is_complete):
@@ -181,7 +181,7 @@ def _levelled_off(results: Results, data: ParameterData) -> Iterator[str]:
     stops = [each.trial.iteration for each in ranking if was_stopped_early(each.trial, longest)]
     early = [iteration for iteration in stops if 2 * iteration <= longest]
     if 2 * len(early) > len(ranking):
-        grace = scheduler_of(results).get("grace_period")
+        grace = results.scheduler.get("grace_period")
         fix = f"Raise the scheduler's grace_period, now {grace:g}" if is_number(grace) else "Give them a grace period"
         yield (
             f"No trial has clearly beaten {ranking[reached].trial}, but {len(early)} of {len(ranking)} were stopped by "

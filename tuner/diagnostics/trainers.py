@@ -1,4 +1,4 @@
-"""Warnings of the callbacks for Lightning and Transformers."""
+"""Warnings from the training libraries' callbacks, inside a trial."""
 
 from __future__ import annotations
 
@@ -16,4 +16,11 @@ def foreign_checkpoint(path: str) -> str:
     return (
         f"TuneReportCheckpointCallback did not save {path}, so it cannot go on from there. Load it yourself, "
         "or leave the checkpoints to the callback."
+    )
+
+
+def trained_again(rounds: int, why: str) -> str:
+    return (
+        f"This trial cannot load its checkpoint, since {why}. So it trains its first {rounds} rounds again, "
+        "with its present config, and reports only the later ones."
     )

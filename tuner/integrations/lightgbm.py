@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from tuner.diagnostics.training import trained_again
+from tuner.diagnostics.trainers import trained_again
 from tuner.errors import needs_package, warn
 from tuner.integrations.boosting import BoostingCallback, Postprocess, Rounds, nothing_to_report
 from tuner.integrations.training_calls import Metrics, calls_of_trial, locals_of

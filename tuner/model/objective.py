@@ -15,6 +15,11 @@ WORST = math.inf
 _ADDED_FIELDS = {"time_total_s": "total_s", "time_this_iter_s": "step_s", "timestamp": "time"}
 
 
+def is_finite(number: float) -> bool:
+    """Unlike `math.isfinite`, this is false for an int that no float can hold, and does not raise."""
+    return -1.797e308 < number < 1.797e308
+
+
 def number_in(result: TrialReported, name: str) -> float | None:
     """A metric of a result, or a field that tuner adds; None where it is missing."""
     if name == "training_iteration":
@@ -61,7 +66,7 @@ class Objective:
             value = number_in(result, name)
             if value is None:
                 return None
-            if not -1.797e308 < value < 1.797e308:
+            if not is_finite(value):
                 return (WORST,) * len(self.metrics)
             scores.append(float(value if self.modes[index] == "min" else -value))
         return tuple(scores) or None
@@ -69,6 +74,9 @@ class Objective:
     def value(self, score: float, index: int = 0) -> float:
         """A score as the user reported it."""
         return score if self.modes[index] == "min" else -score
+
+    def values(self, scores: Scores) -> list[float]:
+        return [self.value(score, index) for index, score in enumerate(scores)]
 
     def show(self, score: float) -> str:
         return "not finite" if score == WORST else f"{self.value(score):.6g}"

@@ -11,7 +11,7 @@ from tuner.model.trial import Status, TrialState
 class Outcome(StrEnum):
     COMPLETED = "completed"  # trained in full
     STOPPED_EARLY = "stopped early"  # for its results
-    CUT_SHORT = "cut short"  # by the time budget, a timeout or the user
+    CUT_SHORT = "cut short"  # by the time budget or the user; or an extension timed out, which is no failure
     DIVERGED = "diverged"  # its last value is not finite; under scope="all" it still counts by its best
     FAILED = "failed"
     RUNNING = "running"

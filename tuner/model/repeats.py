@@ -11,7 +11,7 @@ from tuner.model.trial import Status, TrialState
 
 def repeats_of(trial: TrialState, trials: Sequence[TrialState], repeats: int) -> Sequence[TrialState]:
     """The trials so far that share this one's config, itself included."""
-    first = trial.number - trial.created.repeat
+    first = trial.number - trial.number % repeats
     return trials[first : first + repeats]
 
 

@@ -45,6 +45,10 @@ class ExperimentInfo(NamedTuple):
     trainable_name: str = ""
     trial_seeds: Sequence[int] = ()  # of a rerun, which does not derive them
 
+    def user_config(self, config: dict[str, Any]) -> dict[str, Any]:
+        """A copy for the user, with its objects, such as dataclasses, made from their fields."""
+        return typed(copy_config(config, self.objects), self.objects)
+
 
 class RestartPoint(NamedTuple):
     """A checkpoint, and the trial as it stood when it took or was given that checkpoint."""
@@ -205,7 +209,7 @@ class Trial:
         """
         state = self._state
         config = state.counted_config if state.status is Status.TERMINATED else state.current_config
-        return typed(copy_config(config, state.info.objects), state.info.objects)
+        return state.info.user_config(config)
 
     @property
     def seed(self) -> int:

@@ -75,7 +75,7 @@ class TrialRunner:
         self._timers, self._backoff = self._deadlines.timers, Backoff(self._deadlines.now)
         self._callbacks, self._halt_rules = Callbacks(study), HaltRules(study)
         self._free_retries = FreeRetries()
-        self._code = CodeWatch(study.experiment, study.state, study.manifest.launch_dir)
+        self._code = CodeWatch(study.experiment, study.state)
         self._jobs: dict[Job, _Running] = {}  # until they exit, which is after their trials have ended or paused
         self._job_of: dict[int, Job] = {}  # by trial, while it runs
         self._closing: StopCause | None = None  # why every trial is to end

@@ -50,14 +50,13 @@ class Rungs(NamedTuple):
     trials: list[TrialState]
     configs: list[dict[str, Any]]
     scores: Array  # lower is better; NaN where a config has none
-    available: int  # the configs with a finite value, whether used or not
     notes: list[str]
 
 
 def rungs_of(results: Results, objective: Objective) -> Rungs:
     curves, notes = _curves_of(results, objective)
     if not curves:
-        return Rungs([], [], np.empty((0, 1)), 0, notes)
+        return Rungs([], [], np.empty((0, 1)), notes)
     lengths = _lengths(curves)
     groups: dict[int, list[_Curve]] = defaultdict(list)
     for curve in curves:
@@ -73,13 +72,11 @@ def rungs_of(results: Results, objective: Objective) -> Rungs:
         notes.append("A config counts once, by the mean of its repeats at each length.")
     if objective.scope == "all":
         notes.append("A trial counts by its best value up to each length.")
-    return Rungs([each.trial for each in used], [each.config for each in used], table[rows], len(groups), notes)
+    return Rungs([each.trial for each in used], [each.config for each in used], table[rows], notes)
 
 
 def _curves_of(results: Results, objective: Objective) -> tuple[list[_Curve], list[str]]:
-    rows: dict[int, list[Row]] = defaultdict(list)
-    for row in results.rows:
-        rows[row.result.trial].append(row)
+    rows = results.rows_by_trial()
     longer, usual = trained_longer(results.state)
     is_own, curves, diverged, switched = objective == results.state.objective, [], set(), 0
     for trial in results.state.trials:

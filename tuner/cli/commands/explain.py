@@ -10,7 +10,6 @@ from tuner.analysis.results import Results
 from tuner.analysis.stories import Stories
 from tuner.cli.output import say
 from tuner.common.values import same
-from tuner.diagnostics.bounds import scheduler_of
 from tuner.diagnostics.early_results import what_was_learned
 from tuner.diagnostics.next_steps import next_steps
 from tuner.diagnostics.results import findings_of
@@ -35,7 +34,7 @@ def explain(directory: str, wanted: str | None) -> None:
             f"{trial} {text.latest_values(trial, metrics, lambda value: texts[repr(value)])}: {_ending(results, trial)}"
         )
     say("", summary.tally(results), *interventions.history_lines(results.state), *summary.headline(results), "")
-    if scheduler_of(results).get("type") == "auto":
+    if results.scheduler.get("type") == "auto":
         say(*what_was_learned(results), "")
     findings = findings_of(results)
     say("Findings:" if findings else "Findings: nothing looks wrong.", *(f"- {finding}" for finding in findings))
