@@ -1,4 +1,4 @@
-"""`extend()`."""
+"""`extend()`: finished trials trained further from their checkpoints, within their own experiment."""
 
 from __future__ import annotations
 

@@ -79,7 +79,7 @@ def plan_rerun(
 
 
 def _forget_idle_extensions(old: Results) -> None:
-    """One that failed or returned before its first step has no part in the trial's value."""
+    """An extension that failed or returned before its first step has no part in the trial's value."""
     trained: dict[int, Extension] = {}
     for _, event in old.state.interventions:
         for extension in event.extensions if type(event) is TrialsExtended else ():

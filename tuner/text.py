@@ -105,7 +105,7 @@ def told_apart(values: Sequence[object], digits: int) -> list[str]:
     return [texts[repr(value)] for value in values]
 
 
-def outcome_of(trial: TrialState) -> str:
+def ending_of(trial: TrialState) -> str:
     """Why it stopped, or what it is doing."""
     if trial.stop_reason is None:
         return f"{_WORDS[trial.status]}, at iteration {trial.iteration}"

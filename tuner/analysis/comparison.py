@@ -138,7 +138,7 @@ def _differences(settings: list[dict[str, Any]]) -> list[tables.Flat]:
     for name in sorted({name: None for each in settings for name in each}, key=lambda name: name.startswith("config/")):
         plugin = name.partition("/")[0]
         is_argument = plugin != name and plugin in ("search_alg", "scheduler")
-        # Another kind of scheduler has other arguments, which is no news. So only those of one kind are compared.
+        # Different kinds of plug-in have different arguments, so arguments are compared only within one kind.
         values = [(each.get(plugin) if is_argument else None, _plain(each.get(name))) for each in settings]
         is_gap = not is_argument and not all(name in each for each in settings)
         if is_gap or any(a[0] == b[0] and not same(a[1], b[1]) for a in values for b in values):

@@ -1,4 +1,4 @@
-"""Each trial's values of each metric, by iteration. Like all that `Results.replay` feeds, it can follow a live run."""
+"""Each trial's values of each metric, by iteration."""
 
 from __future__ import annotations
 

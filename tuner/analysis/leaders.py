@@ -41,7 +41,7 @@ def ties_of(leaders: Sequence[Leader]) -> list[Leader]:
 
 
 def leaders_in(ranking: Sequence[RankedTrial], k: int, objective: Objective, verdict: Verdict | None) -> list[Leader]:
-    """One trial says nothing of the noise, nor does a lead that came with more training, so those are tied."""
+    """A config counts as tied where that cannot be judged: with only one trial, or after unequal training."""
     leaders = []
     for entry in ranking[:k]:
         first, samples = ranking[0], entry.samples

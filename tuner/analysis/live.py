@@ -28,7 +28,10 @@ _OVERLAP = 256  # bytes that are read again, to notice a journal that was cut or
 
 
 class LiveResults:
-    """After `catch_up`, only the state and the manifest of `results` are up to date: not what it has cached."""
+    """Reads a journal as it grows, and keeps the ranking and the observers up to date.
+
+    After `catch_up`, only the state and the manifest of `results` are up to date: not what it has cached.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store, self._revision = store, store.revision()

@@ -19,7 +19,10 @@ Column = tuple[str, list[str]]  # a heading and its cells
 
 
 class Standings:
-    """`longest` is the most iterations of any trial. Nothing here looks at all the trials, so it can run live."""
+    """Describes trials and their configs. It never scans all the trials, so the progress display can use it.
+
+    `longest` is the most iterations of any trial.
+    """
 
     def __init__(self, state: ExperimentState, repeats: int, longest: int) -> None:
         self._state, self.repeats, self.longest = state, repeats, longest

@@ -49,7 +49,7 @@ def outcomes_in(results: Results) -> Counter[Outcome]:
 
 
 def best_lines(results: Results) -> list[str]:
-    """How a run ends. A rerun ends with its verdict, since its luckiest trial means nothing."""
+    """What is printed when a run ends. For a rerun that is its verdict, since its best trial only had luck."""
     objective = results.state.objective
     if results.design or not results.ranking:
         return headline(results)

@@ -19,7 +19,9 @@ from tuner.model.trial import UNFINISHED, Status, TrialState
 _SAME_VALUE = 1e-6  # relative; about what float32 can tell
 
 
-class Comparison(NamedTuple):
+class PairedTest(NamedTuple):
+    """One config against another in one metric, under the seeds for which both have a value."""
+
     against: int  # a candidate
     metric: int
     pairs: int
@@ -33,7 +35,7 @@ class Comparison(NamedTuple):
 
 
 class Verdict:
-    """The winner was chosen before these trials ran, so its luck in the search does not flatter it here."""
+    """The winner was chosen before these trials ran, so its luck in the search does not bias these results."""
 
     def __init__(self, results: Results, design: Design) -> None:
         self._results, self._design, self._objective = results, design, results.state.objective
@@ -41,7 +43,7 @@ class Verdict:
         count = design.seeds or 1
         self._trials = [results.state.trials[i * count : (i + 1) * count] for i in range(len(self._names))]
 
-    def compare(self, first: int, other: int, metric: int = 0) -> Comparison:
+    def compare(self, first: int, other: int, metric: int = 0) -> PairedTest:
         pairs = [
             (a.scores[metric], b.scores[metric])
             for a, b in zip(self._trials[first], self._trials[other], strict=False)
@@ -51,14 +53,14 @@ class Verdict:
         # A pair without the winner was picked after the results were seen, so it is one of all possible pairs.
         family = len(self._objective) * (rivals if 0 in (first, other) else rivals * (rivals + 1) // 2)
         gap = paired_gap([a for a, _ in pairs], [b for _, b in pairs], max(family, 1)) if pairs else None
-        return Comparison(other, metric, len(pairs), gap)
+        return PairedTest(other, metric, len(pairs), gap)
 
-    def compare_trials(self, first: TrialState, other: TrialState) -> Comparison | None:
+    def compare_trials(self, first: TrialState, other: TrialState) -> PairedTest | None:
         """Their configs' comparison. None for a trial that was added later, and so is of no candidate."""
         candidates = [trial.number // (self._design.seeds or 1) for trial in (first, other)]
         return self.compare(*candidates) if max(candidates) < len(self._names) else None
 
-    def comparisons(self) -> list[Comparison]:
+    def comparisons(self) -> list[PairedTest]:
         others, metrics = range(1, len(self._names)), range(len(self._objective))
         return [self.compare(0, other, metric) for other in others for metric in metrics]
 
@@ -96,8 +98,8 @@ class Verdict:
 
     def _waiting(self) -> int:
         state = self._results.state
-        unborn = 0 if state.is_complete else max(len(self._results.manifest.trial_seeds) - len(state.trials), 0)
-        return unborn + state.count(*UNFINISHED)
+        not_created = 0 if state.is_complete else max(len(self._results.manifest.trial_seeds) - len(state.trials), 0)
+        return not_created + state.count(*UNFINISHED)
 
     def _values(self, candidate: int, metric: int = 0) -> list[float]:
         counted = (each.scores for each in self._trials[candidate] if each.scores and not _why_left_out(each))
@@ -139,7 +141,7 @@ class Verdict:
         was = f", against {_listed(winner.values)} in the search" if winner.values else ""
         return f"{winner.name} has {means}{was}. To compare it with something, give a baseline or top."
 
-    def _sentence(self, comparison: Comparison) -> str:
+    def _sentence(self, comparison: PairedTest) -> str:
         winner, other, gap = self._names[0], self._names[comparison.against], comparison.gap
         metric, planned = self._objective.metrics[comparison.metric], self._design.seeds or 1
         if gap is None:
@@ -161,7 +163,7 @@ class Verdict:
         verb = "beats" if gap.size > 0 else "loses to"
         return f"{winner} {verb} {other} by {abs(gap.size):.3g} in {metric} {interval}.{lost}"
 
-    def _again(self, candidate: int) -> list[float] | None:
+    def _new_values(self, candidate: int) -> list[float] | None:
         """Its values at the iteration of the old ones."""
         wanted = candidate, self._design.candidates[candidate].iteration
         result = next((r for r, _ in self._results.rows if (r.trial, r.iteration) == wanted), None)
@@ -172,11 +174,11 @@ class Verdict:
         old = self._design.candidates[candidate].values
         if self._design.seeds or not old or self._waiting():
             return None
-        new = self._again(candidate)
+        new = self._new_values(candidate)
         return bool(new and all(math.isclose(a, b, rel_tol=_SAME_VALUE) for a, b in zip(old, new, strict=False)))
 
     def _reproduction(self, candidate: int) -> str:
-        old, new, trials = self._design.candidates[candidate], self._again(candidate), self._trials[candidate]
+        old, new, trials = self._design.candidates[candidate], self._new_values(candidate), self._trials[candidate]
         failure = f" The rerun failed: {trials[0].stop_detail}" if trials and trials[0].error else ""
         if not old.values:
             return f"{old.name} has no earlier value with this config to reproduce.{failure}"
@@ -201,7 +203,7 @@ class Verdict:
             "reproduced": self._is_reproduced(candidate),
         }
 
-    def _comparison_fields(self, comparison: Comparison) -> dict[str, Any]:
+    def _comparison_fields(self, comparison: PairedTest) -> dict[str, Any]:
         gap = comparison.gap
         return {
             "against": self._names[comparison.against].removeprefix("the "),

@@ -50,7 +50,7 @@ class Feed:
 
     @property
     def milestone(self) -> str:
-        """Changes when the insights are due again. They read everything, so that is after a growth by a fixed share."""
+        """Changes when the insights are due again. They are costly, so a long journal must first grow by a share."""
         count, state = self.live.event_count, self.live.state
         size = count if count < _FEW_EVENTS else f"~{math.log(count, _GROWTH):.0f}"
         phase = summary.phase(self.live.results)

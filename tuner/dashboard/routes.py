@@ -22,13 +22,13 @@ from tuner.storage.locations import store_at
 from tuner.storage.store import Store
 
 Query = dict[str, list[str]]
-_REST_FACTOR = 4  # the trials need the processor more than the page does
+_REST_FACTOR = 4  # times the processor time that an answer took, which leaves most of it to the trials
 _MAX_FEEDS = 4
 _MAX_TRIALS, _POINTS_AN_ANSWER, _MOST_POINTS = 300, 20_000, 2_000
 
 
 class _Cached:
-    """An answer that takes a whole reading. While the experiment runs, it rests between readings."""
+    """An answer that needs the whole journal. While the experiment runs, it is recomputed only after a rest."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

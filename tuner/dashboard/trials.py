@@ -86,7 +86,7 @@ def details_of(live: LiveResults, trial: TrialState, shows_output: bool) -> dict
     story, failures = live.stories.lines.get(trial.number, []), live.stories.failures.get(trial.number, [])
     is_abandoned = trial.stop_reason is None and not live.results.writer
     told: dict[str, Any] = {
-        "ending": f"waiting, at iteration {trial.iteration}" if is_abandoned else _brief(text.outcome_of(trial)),
+        "ending": f"waiting, at iteration {trial.iteration}" if is_abandoned else _brief(text.ending_of(trial)),
         "story": [
             *(["(`tuner explain` has what came before)"] if len(story) > _MAX_STORY else []),
             *map(_brief, story[-_MAX_STORY:]),

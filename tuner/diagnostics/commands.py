@@ -19,7 +19,9 @@ from tuner.storage.locations import is_uri
 from tuner.storage.manifest import MANIFEST_FILE, Manifest
 
 
-class Advice(NamedTuple):
+class Instruction(NamedTuple):
+    """How the user can do something."""
+
     command: str  # to paste as it is; empty if there is none
     note: str = ""  # a sentence: what the names in a line of Python stand for, or what to do without a command
 
@@ -27,7 +29,7 @@ class Advice(NamedTuple):
         return f"{self.command}  # {self.note}" if self.command and self.note else self.command or self.note
 
 
-_NO_FOLDER = Advice("", "That needs a folder: give the Study a path.")
+_NO_FOLDER = Instruction("", "That needs a folder: give the Study a path.")
 
 
 class Commands:
@@ -40,17 +42,17 @@ class Commands:
         self._unnamed = unnamed_settings(manifest)
         self._has_folder = is_uri(location) or os.path.exists(os.path.join(location, MANIFEST_FILE))
 
-    def shell(self, verb: str, *words: str) -> Advice:
-        return Advice(shlex.join(["tuner", verb, self._location, *words])) if self._has_folder else _NO_FOLDER
+    def shell(self, verb: str, *words: str) -> Instruction:
+        return Instruction(shlex.join(["tuner", verb, self._location, *words])) if self._has_folder else _NO_FOLDER
 
-    def resume(self, *, errored: bool = False) -> Advice:
+    def resume(self, *, errored: bool = False) -> Instruction:
         if errored and self.is_study:
-            return Advice("", "A Study does not retry a trial: give its config to study.add().")
+            return Instruction("", "A Study does not retry a trial: give its config to study.add().")
         if self.is_study or self._unnamed:
             return self._resume_in_python({"resume_errored": "True"} if errored else {})
         return self.shell("resume", *(["--errored"] if errored else []))
 
-    def resume_with(self, path: KeyPath, value: Domain, settings: Mapping[str, float]) -> Advice | None:
+    def resume_with(self, path: KeyPath, value: Domain, settings: Mapping[str, float]) -> Instruction | None:
         """Go on with another value at a place in the space. None if no one line can say so."""
         if not (self.is_study or self._unnamed):
             if _holds_tuple(value):  # YAML would make it a list
@@ -64,19 +66,19 @@ class Commands:
         keywords = {"config": _edited("config", path, f"tuner.{value!r}"), "allow_changes": "True"}
         return self._resume_in_python({**keywords, **{name: repr(limit) for name, limit in settings.items()}})
 
-    def rerun(self, top: int, seeds: int = 5) -> Advice:
+    def rerun(self, top: int, seeds: int = 5) -> Instruction:
         needed = self._needed((*NOT_IN_A_RERUN, *OPTIONAL_CODE))
         if not needed:
             return self.shell("rerun", "--top", str(top), "--seeds", str(seeds))
         return self._python("rerun", [repr(self._location)], needed, {"top": str(top), "seeds": str(seeds)})
 
-    def retrain(self, trial_id: str) -> Advice:
+    def retrain(self, trial_id: str) -> Instruction:
         needed = self._needed((*NOT_IN_A_RERUN, *OPTIONAL_CODE))
         if not needed:
             return self.shell("rerun", trial_id)
         return self._python("rerun", [repr(self._location)], needed, {"trials": repr([trial_id])})
 
-    def extend(self, config: Mapping[tuple[str, ...], int], stop: Mapping[str, float]) -> Advice:
+    def extend(self, config: Mapping[tuple[str, ...], int], stop: Mapping[str, float]) -> Instruction:
         """Of the best trial. `config` has at most one value, by its keys."""
         needed = self._needed(NOT_IN_AN_EXTENSION)
         if not needed:
@@ -92,7 +94,7 @@ class Commands:
         needed = [name for name in self._unnamed if name not in unused]
         return ["trainable", *needed] if self.is_study else needed
 
-    def _resume_in_python(self, keywords: dict[str, str]) -> Advice:
+    def _resume_in_python(self, keywords: dict[str, str]) -> Instruction:
         needed = list(dict.fromkeys([*self._unnamed, *keywords.keys() & {"config"}]))
         if self.is_study:
             return self._python("Study", [], needed, {**keywords, "path": repr(self._location)})
@@ -100,7 +102,7 @@ class Commands:
         where = {"storage_path": repr(folder), "name": repr(name), "resume": "True"}
         return self._python("run", [], needed, {**where, **keywords})
 
-    def _python(self, function: str, arguments: list[str], needed: list[str], keywords: dict[str, str]) -> Advice:
+    def _python(self, function: str, arguments: list[str], needed: list[str], keywords: dict[str, str]) -> Instruction:
         if not self._has_folder:
             return _NO_FOLDER
         names = {name: self._trainable_name() if name == "trainable" else name for name in needed}
@@ -114,7 +116,7 @@ class Commands:
         parts = ["a function `train` that trains one config"] if is_new else []
         parts += [f"your script's {' and '.join(f'`{name}`' for name in own)}"] if own else []
         note = f"In Python, with {', and '.join(parts)}." if parts else "In Python."
-        return Advice(f"study = {call}" if function == "Study" else call, note)
+        return Instruction(f"study = {call}" if function == "Study" else call, note)
 
     def _trainable_name(self) -> str:
         name = re.sub(r"^from_optuna\((.*)\)$", r"\1", self._trainable.removeprefix(FROM_SCRIPT))

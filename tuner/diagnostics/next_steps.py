@@ -11,7 +11,7 @@ from tuner.analysis import summary
 from tuner.analysis.leaders import leaders_of
 from tuner.analysis.results import Results
 from tuner.diagnostics.bounds import at_bounds
-from tuner.diagnostics.commands import Advice, Commands
+from tuner.diagnostics.commands import Commands, Instruction
 from tuner.diagnostics.learning_curves import is_still_improving
 from tuner.diagnostics.widening import how_to_widen
 from tuner.model.events import StopReason
@@ -36,7 +36,7 @@ def next_steps(results: Results) -> list[Step]:
     return [Step(f"{why} {how.note}".strip(), how.command) for why, how in steps(results, commands)][:_MAX_STEPS]
 
 
-def _while_running(results: Results, commands: Commands) -> Iterator[tuple[str, Advice]]:
+def _while_running(results: Results, commands: Commands) -> Iterator[tuple[str, Instruction]]:
     if failed := results.state.by_status[Status.ERROR]:
         first = failed[min(failed)]
         yield (
@@ -49,7 +49,7 @@ def _while_running(results: Results, commands: Commands) -> Iterator[tuple[str, 
         yield "If you have seen enough, stop it. It can be resumed.", commands.shell("stop")
 
 
-def _after_the_run(results: Results, commands: Commands) -> Iterator[tuple[str, Advice]]:
+def _after_the_run(results: Results, commands: Commands) -> Iterator[tuple[str, Instruction]]:
     state = results.state
     if not state.is_complete:
         yield "It was interrupted. Go on with it: no finished trial runs again.", commands.resume()
@@ -67,7 +67,7 @@ def _after_the_run(results: Results, commands: Commands) -> Iterator[tuple[str, 
         yield from step(results, commands)
 
 
-def _confirm(results: Results, commands: Commands) -> Iterator[tuple[str, Advice]]:
+def _confirm(results: Results, commands: Commands) -> Iterator[tuple[str, Instruction]]:
     first, *others = leaders_of(results, _MAX_TIED, results.state.objective)
     if first.n < 2:
         top = min(1 + len(others), _TOP)
@@ -81,7 +81,7 @@ def _confirm(results: Results, commands: Commands) -> Iterator[tuple[str, Advice
         yield why, commands.rerun(max(tied), max(5, 2 * first.n))
 
 
-def _train_on(results: Results, commands: Commands) -> Iterator[tuple[str, Advice]]:
+def _train_on(results: Results, commands: Commands) -> Iterator[tuple[str, Instruction]]:
     winner = results.ranking[0].trial
     group = [each for each in results.standings.repeats_of(winner) if each.error is None]
     if not all(each.checkpoints for each in group) or not is_still_improving(results.score_curve(winner)):
@@ -98,7 +98,7 @@ def _train_on(results: Results, commands: Commands) -> Iterator[tuple[str, Advic
     elif lengths:
         yield why, commands.extend({lengths[0][0]: 2 * lengths[0][1]}, {})
     else:
-        yield why, Advice("", "Its loop ended by itself: make that longer, and use `tuner extend` with a stop.")
+        yield why, Instruction("", "Its loop ended by itself: make that longer, and use `tuner extend` with a stop.")
 
 
 def _counts(config: dict[Any, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], int]]:

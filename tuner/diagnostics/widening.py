@@ -7,19 +7,19 @@ from typing import Any
 
 from tuner.analysis.results import Results
 from tuner.diagnostics.bounds import AtBound
-from tuner.diagnostics.commands import Advice, Commands
+from tuner.diagnostics.commands import Commands, Instruction
 from tuner.errors import InputError, KeyPath
 from tuner.space.constructors import CONSTRUCTORS
 from tuner.space.domains import Choice, Continuous, Domain, Grid, Stepped
 from tuner.space.tree import children, rebuilt, restore, with_options
 
 
-def how_to_widen(results: Results, bound: AtBound) -> Advice | None:
+def how_to_widen(results: Results, bound: AtBound) -> Instruction | None:
     """None if there is no wider range."""
     parameter = bound.parameter
     node, path = restore(results.manifest.space, []), list[Any]()
     if parameter.path[0] not in node:  # an Optuna objective asked for it
-        return Advice("", "Widen it in the objective, and resume with a larger num_samples.")
+        return Instruction("", "Widen it in the objective, and resume with a larger num_samples.")
     while not isinstance(node, Domain):  # a range inside a choice is set along with the whole choice
         path.append(key := parameter.path[len(path)])
         node = dict(children(node))[key]
@@ -27,7 +27,7 @@ def how_to_widen(results: Results, bound: AtBound) -> Advice | None:
     wider = _wider(domain, bound.is_upper)
     if wider is None:
         return None
-    by_hand = Advice("", f"Make it tuner.{wider!r}, and resume with allow_changes=True and a larger num_samples.")
+    by_hand = Instruction("", f"Make it tuner.{wider!r}, and resume with allow_changes=True and a larger num_samples.")
     whole = _replaced(node, parameter.path[len(path) :], domain, wider)
     if repr(whole) == repr(node):
         return by_hand

@@ -1,4 +1,4 @@
-"""Whether a trial was trained in full. Its iterations cannot say, since closing results add to them."""
+"""Whether a trial was trained in full. Its iterations cannot say, since results after its loop add to them."""
 
 from __future__ import annotations
 

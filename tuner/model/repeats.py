@@ -1,4 +1,4 @@
-"""How trials are compared. The repeats of one config count as one, by their mean."""
+"""The repeats of one config have consecutive numbers, and count as one trial, by their mean."""
 
 from __future__ import annotations
 

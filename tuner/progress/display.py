@@ -150,7 +150,7 @@ class PlainDisplay(Display, logging.Handler):
         has_room = self.lists_finished_trials and self._trial_lines <= _TRIAL_LINES_PER_INTERVAL
         if self._verbose >= 2 or (self._verbose and has_room):
             trial = self._state.trials[event.trial]
-            self.say(f"{trial} {text.latest_values(trial, self._state.objective.metrics)} ({text.outcome_of(trial)})")
+            self.say(f"{trial} {text.latest_values(trial, self._state.objective.metrics)} ({text.ending_of(trial)})")
 
     def _show_error(self, trial: int, outcome: str, summary: str, details: str) -> None:
         self.flush_output(trial)

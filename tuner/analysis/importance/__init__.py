@@ -34,7 +34,7 @@ class Importance(NamedTuple):
 
 
 def importance_of(results: Results, metric: str | None = None) -> Importance:
-    """Lack of data is a doubt, and never an error."""
+    """With too little data it does not raise, but says so in `doubt`."""
     if not metric and not results.manifest.metric:
         return Importance({}, [], "This experiment has no metric. Importance needs the name of one.")
     objective = _objective(results, metric)
@@ -101,9 +101,9 @@ def _total_effects(model: RungProcess, inputs: Sequence[Input]) -> Array:
     rng, effects = np.random.default_rng(0), np.zeros(len(inputs))
     for _ in range(_BATCHES):
         first, second = ({each: rng.choice(each.draws, _BATCH_SIZE) for each in inputs} for _ in range(2))
-        before, swaps = _switched(first), []
+        before, swaps = _with_conditions(first), []
         for each in inputs:
-            after = _switched({**first, each: second[each]})
+            after = _with_conditions({**first, each: second[each]})
             moved = [(i, o) for i, o in enumerate(inputs) if not np.array_equal(before[o], after[o], equal_nan=True)]
             swaps.append({index: other.features(after[other]) for index, other in moved})
         changes = model.changes([each.features(before[each]) for each in inputs], swaps)
@@ -111,7 +111,7 @@ def _total_effects(model: RungProcess, inputs: Sequence[Input]) -> Array:
     return effects
 
 
-def _switched(drawn: dict[Input, Array]) -> dict[Input, Array]:
+def _with_conditions(drawn: dict[Input, Array]) -> dict[Input, Array]:
     """NaN where an input is switched off."""
     values: dict[Input, Array] = {}
     for each, own in drawn.items():

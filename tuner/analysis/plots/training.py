@@ -37,7 +37,7 @@ def learning_curves(results: Results, data: ParameterData) -> Spec:
     others = [trial for trial in curves if trial not in best]
     in_full = (Outcome.COMPLETED, UNFINISHED)
     ends = [
-        Point(trial, curve[-1][1], kinds[trial], f"{label(str(trial))}<br>{label(text.outcome_of(trial), 160)}")
+        Point(trial, curve[-1][1], kinds[trial], f"{label(str(trial))}<br>{label(text.ending_of(trial), 160)}")
         for trial, curve in curves.items()
     ]
     values = [value for curve in curves.values() for _, value, _ in curve]

@@ -46,7 +46,7 @@ def explain(directory: str, wanted: str | None) -> None:
 
 def _ending(results: Results, trial: TrialState) -> str:
     """With the word that the tables have for it."""
-    ending, outcome = text.outcome_of(trial), outcome_of(trial, results.standings.longest)
+    ending, outcome = text.ending_of(trial), outcome_of(trial, results.standings.longest)
     return ending if ending.startswith(outcome) else f"{ending} [{outcome}]"
 
 
