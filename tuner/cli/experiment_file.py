@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import click
-
 from tuner.cli import ray_tune_form, yaml_reader
+from tuner.cli.assignments import PLUGIN_SETTINGS, apply_overrides
 from tuner.cli.other_formats import refuse_other_formats
 from tuner.cli.wandb_sweep.sweep import Sweep, is_sweep
 from tuner.cli.yaml_reader import Node, YamlError
 from tuner.cli.yaml_space import with_domains
 from tuner.common.validators import checked
-from tuner.errors import InputError, KeyPath, brief, closest, dotted
+from tuner.errors import InputError, KeyPath, brief
 from tuner.execution.command.command import split
 from tuner.execution.command.wandb_agent.macros import AGENT
 from tuner.execution.import_by_name import anchored
 from tuner.execution.trainable import BUILT_IN
 from tuner.settings.fields import check_names
 from tuner.settings.ray_tune_keywords import translated
-from tuner.text import printable
 
 _CODE_SETTINGS = ("trainable", "optuna_objective", "stop", "constraint", "trial_name_creator")
-_PLUGIN_SETTINGS = ("search_alg", "scheduler", "callbacks")
 
 
 def experiments_in(path: str) -> list[FileExperiment]:
@@ -119,7 +115,7 @@ def settings_from(data: Mapping[Any, Any], folder: str) -> dict[str, Any]:
             settings[name] = _with_script_anchored(checked(name, split, value), folder)
         elif name in _CODE_SETTINGS and isinstance(value, str) and (":" in value or name != "trainable"):
             settings[name] = checked(name, lambda reference: anchored(reference, folder), value)
-        elif name in _PLUGIN_SETTINGS:
+        elif name in PLUGIN_SETTINGS:
             settings[name] = checked(name, lambda spec: _anchored_spec(spec, folder), with_domains(value, (name,)))
     return settings
 
@@ -139,43 +135,3 @@ def _anchored_spec(spec: Any, folder: str) -> Any:
     if isinstance(spec, dict) and "type" in spec:
         return {k: _anchored_spec(v, folder) if k == "type" or isinstance(v, dict) else v for k, v in spec.items()}
     return anchored(spec, folder) if isinstance(spec, str) and ":" in spec else spec
-
-
-def apply_overrides(data: dict[Any, Any], overrides: Sequence[str]) -> list[KeyPath]:
-    """Apply each `a.b=value` to the data, and return the paths that changed."""
-    paths = []
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals or not key.strip():
-            raise InputError(f"--set {override}: write KEY=VALUE, as in --set config.lr=0.01.")
-        try:
-            paths.append(_assign(data, key.strip(), yaml_reader.parse(text).value, ()))
-        except InputError as error:
-            raise InputError(f"--set {override}: {error}") from None
-    return paths
-
-
-def _assign(container: Any, key: str, value: Any, path: KeyPath) -> KeyPath:
-    """A key in the file may hold a dot itself. Containers are copied, since an alias may share them."""
-    names = {str(name): name for name in (range(len(container)) if isinstance(container, list) else container)}
-    fits = [name for name in names if key == name or key.startswith(f"{name}.")]
-    if len(fits) > 1:  # a plain value has no keys, so it cannot be meant
-        fits = [name for name in fits if key == name or isinstance(container[names[name]], dict | list)] or fits
-    if len(fits) > 1:
-        raise InputError(f"this is ambiguous, as the file has both {fits[0]!r} and {fits[1]!r}. Edit the file instead.")
-    if not fits and isinstance(container, list):
-        raise InputError(f"{dotted(path)} is a list. Give an index from 0 to {len(container) - 1}.")
-    head = fits[0] if fits else key.partition(".")[0]
-    if not fits and path[:1] == ("config",) and (guess := closest(head, names, 0.75)):
-        click.echo(printable(f"Warning: --set adds {dotted((*path, head))}. Did you mean {guess!r}?"), err=True)
-    name, rest = names.get(head, head), key[len(head) + 1 :]
-    if not rest:
-        container[name] = value
-        return (*path, name)
-    inner = container[name] if fits else None
-    if inner is None or (isinstance(inner, str) and not path and name in _PLUGIN_SETTINGS):
-        inner = {} if inner is None else {"type": inner}
-    if not isinstance(inner, dict | list):
-        raise InputError(f"{dotted((*path, name))} is {brief(inner)}, which has no keys. Set it as a whole.")
-    container[name] = copy.copy(inner)
-    return _assign(container[name], rest, value, (*path, name))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
@@ -24,6 +24,17 @@ def print_json(**fields: Any) -> None:
 def say(*lines: str) -> None:
     for line in lines:
         click.echo(text.printable(line))
+
+
+def say_warning(warning: str) -> None:
+    click.echo(text.printable(f"Warning: {warning}"), err=True)
+
+
+def aligned(table: Sequence[Sequence[str]]) -> list[str]:
+    """The rows of a table as lines, with its columns padded to one width each."""
+    rows = [[" ".join(text.printable(cell).split()) for cell in row] for row in table]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 @contextmanager

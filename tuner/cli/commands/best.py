@@ -11,7 +11,7 @@ from tuner.analysis.leaders import COLUMNS, Leader, leaders_of, ties_of
 from tuner.analysis.ranking import OWN_SCOPE, best_from
 from tuner.analysis.results import Results
 from tuner.analysis.standings import config_columns
-from tuner.cli.output import print_json, say
+from tuner.cli.output import aligned, print_json, say
 from tuner.common.keys import flatten
 from tuner.diagnostics.commands import Commands
 from tuner.errors import InputError
@@ -69,12 +69,6 @@ def _name_of(results: Results, leader: Leader) -> str:
     trial, candidates = leader.entry.trial, results.design.candidates if results.design else []
     index = trial.number // results.repeats
     return f"{trial} (rerun of {candidates[index].name})" if index < len(candidates) else str(trial)
-
-
-def aligned(table: Sequence[Sequence[str]]) -> list[str]:
-    rows = [[" ".join(text.printable(cell).split()) for cell in row] for row in table]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _leader_fields(results: Results, leader: Leader) -> dict[str, Any]:

@@ -10,8 +10,7 @@ import click
 from tuner import text
 from tuner.analysis.comparison import COLUMNS, Comparison
 from tuner.analysis.tables import columns_of
-from tuner.cli.commands.best import aligned
-from tuner.cli.output import open_output, print_json, say
+from tuner.cli.output import aligned, open_output, print_json, say
 from tuner.dashboard.comparison import comparison_content
 from tuner.dashboard.html import page_html
 from tuner.errors import InputError

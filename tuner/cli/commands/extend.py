@@ -6,10 +6,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tuner.cli.commands.resume import enter_launch_dir
-from tuner.cli.commands.run import exit_code, given_flags
-from tuner.cli.commands.steer import nested, values_of
-from tuner.cli.experiment_file import apply_overrides, settings_from
+from tuner.cli.assignments import apply_overrides, nested, values_of
+from tuner.cli.experiment_file import settings_from
+from tuner.cli.launching import enter_launch_dir, exit_code, given_flags
 from tuner.extension import launch_extension
 from tuner.storage.locations import store_at
 from tuner.study.extensions import ExtensionRequest

@@ -6,10 +6,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tuner.cli.commands.run import exit_code, given_flags, import_from
-from tuner.cli.experiment_file import apply_overrides, settings_from
+from tuner.cli.assignments import apply_overrides
+from tuner.cli.experiment_file import settings_from
+from tuner.cli.launching import enter_launch_dir, exit_code, given_flags
 from tuner.launch import launch
-from tuner.settings.stored import relocated
 from tuner.space.tree import restore
 from tuner.storage.locations import store_at
 from tuner.storage.manifest import Manifest
@@ -24,19 +24,6 @@ def resume_folder(directory: str, overrides: Sequence[str], flags: Mapping[str, 
     settings.update(storage_path=os.path.dirname(folder), name=os.path.basename(folder), resume=True)
     enter_launch_dir(manifest, folder)
     return exit_code(launch(settings, os.getcwd()))
-
-
-def enter_launch_dir(manifest: Manifest, folder: str) -> None:
-    """Go to where the experiment was launched, or to where that has moved. The user's code may open files there."""
-    launch_dir = manifest.launch_dir
-    source = str(manifest.settings.get("trainable")).rpartition(":")[0]
-    files = [word for word in (source, *(manifest.settings.get("command") or ())) if os.path.isabs(str(word))]
-    has_code_moved = any(relocated(file, manifest, folder) != file for file in files)
-    if has_code_moved or not os.path.isdir(launch_dir):
-        launch_dir = relocated(launch_dir, manifest, folder)
-    if os.path.isdir(launch_dir):
-        os.chdir(launch_dir)
-    import_from(os.getcwd())
 
 
 def _recorded_parts(manifest: Manifest, overrides: Sequence[str]) -> dict[str, Any]:

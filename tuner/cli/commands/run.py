@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import os
 import shlex
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import click
-
 from tuner import text
 from tuner.cli.experiment_file import FileExperiment, experiments_in
+from tuner.cli.launching import exit_code, given_flags, import_from
+from tuner.cli.output import say, say_warning
 from tuner.cli.wandb_sweep.sweep import UNTIL_STOPPED
 from tuner.diagnostics import sweeps
 from tuner.errors import InputError, did_you_mean
 from tuner.execution.command.command import Command, words_to_run
-from tuner.launch import Outcome, check, dry_run, launch
+from tuner.launch import check, dry_run, launch
 
 _SAMPLES_SHOWN = 5
 
@@ -45,7 +44,7 @@ def run_file(path: str, overrides: Sequence[str], is_dry_run: bool, flags: Mappi
             say_warnings(experiment, settings)
             if is_dry_run:
                 _show_dry_run(f"{path}: {experiment.name}" if has_several else path, settings)
-            elif has_several:  # a slip in the last should not wait for the others to end
+            elif has_several:  # so that a mistake in the last is found before the first runs
                 check(settings, os.getcwd())
     worst = 0
     for experiment, settings in () if is_dry_run else planned:
@@ -65,7 +64,7 @@ def say_warnings(experiment: FileExperiment, settings: dict[str, Any]) -> None:
     if settings.get("stop") == UNTIL_STOPPED and not has_limit:
         warnings.append(sweeps.until_stopped(isinstance(search, dict) and search.get("target") is not None))
     for warning in warnings:
-        click.echo(text.printable(f"Warning: {warning}"), err=True)
+        say_warning(warning)
 
 
 def _chosen(experiments: list[FileExperiment], name: str | None) -> list[FileExperiment]:
@@ -80,38 +79,14 @@ def _chosen(experiments: list[FileExperiment], name: str | None) -> list[FileExp
 def _show_dry_run(title: str, settings: dict[str, Any]) -> None:
     total, configs, warnings = dry_run(settings, _SAMPLES_SHOWN)
     for warning in warnings:
-        click.echo(text.printable(f"Warning: {warning}"), err=True)
+        say_warning(warning)
     trials = text.planned_trials(total)
     if settings.get("optuna_objective") and not any(configs):
-        click.echo(text.printable(f"{title} is valid: {trials}. The objective gives its space only as it runs."))
+        say(f"{title} is valid: {trials}. The objective gives its space only as it runs.")
         return
-    click.echo(text.printable(f"{title} is valid: {trials}. Sample configs:"))
+    say(f"{title} is valid: {trials}. Sample configs:")
     for config in configs:
-        click.echo(text.printable(f"  {text.pairs(config, 1000)}"))
+        say(f"  {text.pairs(config, 1000)}")
         if command := settings.get("command"):
             words = words_to_run(Command(command), config, _EXAMPLE_TRIAL, "CONFIG_FILE")
-            click.echo(text.printable(f"    {shlex.join(words)}"))
-
-
-def given_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None}
-
-
-def import_from(folder: str) -> None:
-    """So that `tuner` finds the same modules as `python -m tuner`."""
-    if folder not in sys.path:
-        sys.path.append(folder)
-
-
-def exit_code(outcome: Outcome) -> int:
-    click.echo(outcome.summary())
-    if outcome.signal:
-        click.echo(f"Interrupted. To go on: {outcome.resume_hint}", err=True)
-        return 128 + outcome.signal
-    problem = outcome.failure() or (
-        outcome.halted and f"Stopped because {outcome.halted}. To go on: {outcome.resume_hint}"
-    )
-    if problem:
-        click.echo(text.printable(problem), err=True)
-    state = outcome.results.state
-    return int(bool(problem) or (bool(state.objective) and not state.has_scores))
+            say(f"    {shlex.join(words)}")
