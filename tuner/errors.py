@@ -12,7 +12,7 @@ KeyPath = tuple[Any, ...]
 
 
 class TunerError(Exception):
-    """The base of every error of tuner's own. If an experiment ran, `analysis` has its results."""
+    """The base class of tuner's errors. If an experiment ran before the error, `analysis` has its results."""
 
     analysis: Any = None
 

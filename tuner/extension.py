@@ -32,10 +32,13 @@ def extend(
     config: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Analysis:
-    """Train finished or stopped trials on from their checkpoints, free of the scheduler; by default the best one.
+    """Train finished or stopped trials further from their checkpoints, and return the experiment's `Analysis`.
 
-    `config` overrides their values, and `stop` may say how far. The settings hold for this run alone.
-    If their configs hold objects, such as classes, give the search's `config` again, with the new values in it.
+    By default this extends the best trial; `trials` names others, and `top` takes that many of the best configs. The
+    scheduler does not stop them. `config` replaces values in their configs, such as the number of epochs, and `stop`
+    may say how far to train. Other `settings` are those of `run()`, and hold for this call only.
+
+    If the configs hold objects, such as classes, give the search's whole `config` again, with the new values in it.
     """
     request = ExtensionRequest(trials, top, config)
     if domains_within(config):

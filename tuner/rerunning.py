@@ -40,10 +40,14 @@ def rerun(
     baseline: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Analysis:
-    """Train configs again from the start, in a new experiment beside the old, and say what that shows.
+    """Train configs again from the start, in a new experiment beside the old one, and return its `Analysis`.
 
-    By default that is the winner, under its own seed. With `seeds`, each config gets the same so many fresh ones.
-    `baseline` adds the winner's config with those values replaced. The first of `trials` counts as the winner.
+    By default this reruns the best trial under its own seed, and says whether its value was reproduced. `trials` names
+    others, of which the first counts as the winner, and `top` takes that many of the best configs. `baseline` adds the
+    winner's config with those values replaced.
+
+    With `seeds`, every config is trained under the same fresh seeds, that many of them, and the verdict says whether
+    the winner leads by more than noise. Other `settings` are those of `run()`.
     """
     old = Results.load(path)
     named = list(trials) if isinstance(trials, Iterable) and not isinstance(trials, str) else [trials]

@@ -31,7 +31,10 @@ _DISPLAY_ONLY = ("verbose", "trial_output")
 
 
 def compare(paths: Iterable[str | os.PathLike[str] | Analysis]) -> pd.DataFrame:
-    """A row for each experiment: its best value, its trials, its compute, and the settings that differ."""
+    """Return a table with a row for each experiment in `paths`, which may be folders or `Analysis` objects.
+
+    A row has the experiment's best value, its number of trials, its compute time and the settings that differ.
+    """
     return tables.frame_of(Comparison(paths).rows(), COLUMNS)
 
 

@@ -17,12 +17,14 @@ OBJECT_FILE = "tuner_object.pkl"
 
 
 class Checkpoint:
+    """A directory that holds a trial's saved state. `path` says where it is."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.path.abspath(path)
 
     @classmethod
     def from_directory(cls, path: str | os.PathLike[str]) -> Checkpoint:
-        """Wrap a directory for `report()`, which copies it before it returns."""
+        """Make a checkpoint of a directory, to pass to `report()`, which copies the files before it returns."""
         if not os.path.isdir(path):
             raise InputError(
                 f"{os.fspath(path)} is not a directory. Write the checkpoint's files into one, and pass that."
@@ -31,17 +33,17 @@ class Checkpoint:
 
     @contextmanager
     def as_directory(self) -> Iterator[str]:
-        """The stored directory itself: read it, but do not change it."""
+        """Give the path of the stored directory, in a `with` block. Read its files, but do not change them."""
         yield self._existing_path()
 
     def to_directory(self, path: str | os.PathLike[str] | None = None) -> str:
-        """Copy the files to `path`, or to a new temporary directory, and return where they are."""
+        """Copy the files to `path`, or to a new temporary directory, and return that directory."""
         source = self._existing_path()
         target = os.fspath(path) if path is not None else tempfile.mkdtemp(prefix="checkpoint_")
         return shutil.copytree(source, target, dirs_exist_ok=True)
 
     def load(self) -> Any:
-        """The object that was given as `checkpoint=`. This unpickles: load only what you trust."""
+        """Return the object that was reported as `checkpoint=`. This unpickles it, so load only what you trust."""
         self._existing_path()
         if not holds_object(self):
             raise InputError(f"{self.path} holds files, not a pickled object. Read them with as_directory() or .path.")

@@ -19,6 +19,8 @@ class StrEnum(str, Enum):
 
 
 class Action(StrEnum):
+    """What a scheduler can do with a trial after a result. Each member is equal to its name as a string."""
+
     CONTINUE = "CONTINUE"
     STOP = "STOP"
     PAUSE = "PAUSE"
@@ -26,10 +28,10 @@ class Action(StrEnum):
 
 
 class Decision(msgspec.Struct, frozen=True, omit_defaults=True):
-    """An action, with the reason in words that `status` and `stop_detail` show.
+    """A scheduler's action, with a `reason` in words that `tuner explain` and `Trial.stop_detail` show.
 
-    `EXPLOIT` restarts the trial with `config` from the latest checkpoint of trial number `donor`.
-    `save` asks a class trainable for a checkpoint of this result, so that it can be a donor later.
+    `EXPLOIT` restarts the trial with `config`, from the latest checkpoint of the trial whose number is `donor`. `save`
+    asks a class trainable for a checkpoint of this result, so that the trial can be a donor later.
     """
 
     action: Action

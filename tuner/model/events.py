@@ -102,14 +102,19 @@ class TrialsExtended(Event, tag="extended"):
 
 
 class TrialEvent(Event):
+    """An event about one trial."""
+
     trial: int  # the trial's number, from 0
 
     @property
     def trial_id(self) -> str:
+        """The id of the trial, such as "t00007"."""
         return trial_id_of(self.trial)
 
 
 class TrialCreated(TrialEvent, tag="created"):
+    """A trial was created with `config`, which lies at `point` in the unit cube."""
+
     config: Any
     point: list[Any] = []  # derived from the config; NaN, written as null, where a dimension is switched off
     cell: int = 0  # of the grid
@@ -131,11 +136,11 @@ class TrialAsked(Event, tag="asked"):
 
 
 class TrialStarted(TrialEvent, tag="started"):
-    pass
+    """A trial began to run: for the first time, or again after a pause or a rewind."""
 
 
 class TrialReported(TrialEvent, tag="result"):
-    """A result, its checkpoint and the decision on it. No decision means continue."""
+    """A trial reported a result. The event also has its checkpoint and the decision, where None means continue."""
 
     iteration: int
     metrics: Any
@@ -152,17 +157,17 @@ class TrialReported(TrialEvent, tag="result"):
 
     @property
     def score(self) -> float | None:
-        """The first objective, lower is better; None if this result lacks it."""
+        """The first objective as a score, where lower is better. It is None unless the result has every objective."""
         return self.scores[0] if self.scores else None
 
     @property
     def pauses(self) -> bool:
-        """A PAUSE takes effect only on a result that has a checkpoint."""
+        """Whether this result pauses the trial. A `PAUSE` takes effect only on a result that has a checkpoint."""
         return bool(self.checkpoint and self.decision and self.decision.action is Action.PAUSE)
 
     @property
     def result(self) -> dict[str, Any]:
-        """The metrics, with the fields that tuner adds."""
+        """The reported metrics, with the fields that tuner adds, such as `training_iteration`."""
         result = dict(self.metrics)
         result.setdefault("time_this_iter_s", self.step_s)
         result.setdefault("time_total_s", self.total_s)
@@ -172,14 +177,14 @@ class TrialReported(TrialEvent, tag="result"):
 
 
 class TrialExploited(TrialEvent, tag="exploited"):
-    """The trial takes a donor's checkpoint and a new config. Also follows a result with such a decision."""
+    """A trial took over a donor's checkpoint, with a new config. This also follows a result with that decision."""
 
     decision: Decision
     donated: str
 
 
 class TrialRewound(TrialEvent, tag="rewound"):
-    """The trial goes back to a checkpoint, or to 0. Its results after `iteration` no longer count."""
+    """A trial went back to a checkpoint, or to its start. Its results after `iteration` no longer count."""
 
     iteration: int
     why: str
@@ -194,7 +199,7 @@ class TrialReopened(Event, tag="reopened"):
 
 
 class TrialEnded(TrialEvent, tag="ended"):
-    """The trial is in a final state. Also follows a result whose decision is STOP."""
+    """A trial finished, was stopped or failed. This also follows a result whose decision is `STOP`."""
 
     reason: StopReason
     detail: str
@@ -205,10 +210,12 @@ class TrialEnded(TrialEvent, tag="ended"):
 
     @property
     def score(self) -> float | None:
+        """The trial's score in the first objective, where lower is better. It is None if it failed or has none."""
         return self.scores[0] if self.scores else None
 
     @property
     def failed(self) -> bool:
+        """Whether the trial ended with an error."""
         return self.error is not None
 
 

@@ -10,14 +10,17 @@ from tuner.model.trial import Trial
 
 
 class Stopper:
-    """Ends trials, or the whole experiment. On a resume it is shown the stored results first."""
+    """The base class of rules that end trials, or the whole experiment. Pass an instance as `stop`.
+
+    On a resume, a stopper is first called with the stored results.
+    """
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        """Whether to end this trial."""
+        """Return whether to end the trial that reported this result."""
         return False
 
     def stop_all(self) -> bool:
-        """Whether to end every trial and start no more."""
+        """Return whether to end every trial and start no more."""
         return False
 
     def _on_run(self, clock: Clock) -> None:
@@ -25,29 +28,33 @@ class Stopper:
 
 
 class Callback:
-    """Called in the driver, after the journal has the event. `iteration` counts turns of the event loop."""
+    """The base class of objects that follow an experiment. Pass instances in `callbacks`.
+
+    Its methods are called in the driver, once the event is in the journal. Their `iteration` counts the turns of the
+    event loop, and not a trial's results. An exception in one is a warning, and does not end the run.
+    """
 
     def setup(self, **info: Any) -> None:
-        """Before any trial starts, on a resume too."""
+        """This is called before any trial starts, also on a resume."""
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        """Each time a trial starts or restarts."""
+        """This is called each time that a trial starts or restarts."""
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
     ) -> None:
-        """For each result."""
+        """This is called for each result that a trial reports."""
 
     def on_checkpoint(
         self, iteration: int, trials: list[Trial], trial: Trial, checkpoint: Checkpoint, **info: Any
     ) -> None:
-        """For each checkpoint, after its result."""
+        """This is called for each checkpoint, after `on_trial_result` for its result."""
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        """When a trial ends without an error."""
+        """This is called when a trial ends without an error."""
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        """When a trial fails and has no retry left."""
+        """This is called when a trial fails and has no retry left."""
 
     def on_experiment_end(self, trials: list[Trial], **info: Any) -> None:
-        """When the run ends, also if it was interrupted."""
+        """This is called when the run ends, also if it was interrupted."""

@@ -18,10 +18,11 @@ class Plugin:
 
     metric: str | Sequence[str] | None = None
     mode: str | Sequence[str] | None = None
-    objective = Objective()  # the experiment's; set before `setup`
-    budget: int | None = None  # set before `setup`: how many configs a searcher gets, or trials a scheduler
-    needs_metric = False
-    multi_objective = True  # whether it can work with several metrics
+    objective = Objective()  #: The experiment's metrics and modes. It is set before `setup`.
+    #: How many configs a searcher will be asked for, or how many trials a scheduler will get. It is set before `setup`.
+    budget: int | None = None
+    needs_metric = False  #: Whether it works only in an experiment that has a metric.
+    multi_objective = True  #: Whether it can work with several metrics.
 
     _call: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})
     _in_use = False
@@ -41,7 +42,11 @@ class Plugin:
         self.metric, self.mode = metric, mode
 
     def observe(self, event: TrialEvent) -> None:
-        """Learn from an event. No other method may change what later calls return."""
+        """Learn from an event about a trial.
+
+        Only this method may change what later calls return, because a resume rebuilds the state by replaying the
+        events.
+        """
 
 
 def arguments_of(plugin: Plugin) -> dict[str, Any]:

@@ -24,6 +24,7 @@ class Resources:
 
     @classmethod
     def parse(cls, spec: Any) -> Resources:
+        """Make resources from a dict such as `{"cpu": 2}`, a list of bundles, or a dict of `bundles` and `strategy`."""
         if isinstance(spec, Resources):
             return spec if type(spec) is Resources else Resources(spec.bundles, spec.strategy)
         if isinstance(spec, Mapping) and "bundles" in spec:
@@ -37,11 +38,12 @@ class Resources:
 
     @property
     def head_bundle_is_empty(self) -> bool:
+        """Whether the first bundle, which is the trial's own, reserves nothing."""
         return not any(self.bundles[0].values())
 
     @property
     def required_resources(self) -> Bundle:
-        """The sum over its bundles."""
+        """The total of each resource over all the bundles."""
         total: Counter[str] = Counter()
         for bundle in self.bundles:
             total.update(bundle)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 from tuner.common.seeds import derived_seed
@@ -177,35 +176,75 @@ class TrialState:
         return self.name
 
 
-def _from_state(name: str) -> Any:
-    return property(attrgetter(f"_state.{name}"))
-
-
 class Trial:
-    """A trial as users, schedulers and callbacks see it. It is read-only, and follows the trial as that runs."""
+    """One config and what has become of it. It is read-only, and stays up to date while the trial runs."""
 
     __slots__ = ("_state",)
 
     def __init__(self, created: TrialCreated, home: ExperimentInfo) -> None:
         self._state = TrialState(created, home, self)
 
-    number: int = _from_state("number")
-    trial_id: str = _from_state("trial_id")
-    trial_name: str = _from_state("name")
-    trainable_name: str = _from_state("info.trainable_name")
-    status: Status = _from_state("status")
-    iteration: int = _from_state("iteration")
-    scores: Scores | None = _from_state("scores")  # the value that it counts by for each objective, lower is better
-    error: str | None = _from_state("error")
-    num_failures: int = _from_state("num_failures")
-    stop_reason: StopReason | None = _from_state("stop_reason")
-    stop_detail: str | None = _from_state("stop_detail")
+    @property
+    def number(self) -> int:
+        """The trial's place in the order of creation, from 0."""
+        return self._state.number
+
+    @property
+    def trial_id(self) -> str:
+        """The id of the trial, such as "t00007"."""
+        return self._state.trial_id
+
+    @property
+    def trial_name(self) -> str:
+        """The name that `trial_name_creator` gave it, or else its id."""
+        return self._state.name
+
+    @property
+    def trainable_name(self) -> str:
+        """The name of the function or class that it runs."""
+        return self._state.info.trainable_name
+
+    @property
+    def status(self) -> Status:
+        """Its state: "PENDING", "RUNNING", "PAUSED", "TERMINATED" or "ERROR"."""
+        return self._state.status
+
+    @property
+    def iteration(self) -> int:
+        """How many results it has reported, without any that a restart has taken back."""
+        return self._state.iteration
+
+    @property
+    def scores(self) -> Scores | None:
+        """The values that rank it, one for each objective, turned so that lower is better. None until it has any."""
+        return self._state.scores
+
+    @property
+    def error(self) -> str | None:
+        """The traceback or message of the error that ended it, or None."""
+        return self._state.error
+
+    @property
+    def num_failures(self) -> int:
+        """How many of its attempts have failed."""
+        return self._state.num_failures
+
+    @property
+    def stop_reason(self) -> StopReason | None:
+        """Why it ended, as one word such as "completed" or "scheduler". It is None until then."""
+        return self._state.stop_reason
+
+    @property
+    def stop_detail(self) -> str | None:
+        """Why it ended, in a sentence. It is None until then."""
+        return self._state.stop_detail
 
     @property
     def config(self) -> dict[str, Any]:
-        """A copy of the config that it trains with; once it is TERMINATED, of the one behind the value it counts by.
+        """A copy of the config that it trains with.
 
-        They differ where PBT or an extension has given it another since.
+        Once it is TERMINATED, this is the config that produced the value that ranks it. The two differ if PBT or an
+        extension gave it another config after that value.
         """
         state = self._state
         config = state.counted_config if state.status is Status.TERMINATED else state.current_config
@@ -213,17 +252,19 @@ class Trial:
 
     @property
     def seed(self) -> int:
+        """The seed for its training, which `get_context().get_seed()` gives inside the trial."""
         info, number = self._state.info, self.number
         return info.trial_seeds[number] if number < len(info.trial_seeds) else derived_seed(info.seed, number)
 
     @property
     def last_result(self) -> dict[str, Any]:
+        """Its latest metrics, with the fields that tuner adds. The dict is empty before its first result."""
         last = self._state.last
         return {**last.result, "done": self.status is Status.TERMINATED} if last else {}
 
     @property
     def checkpoint(self) -> Checkpoint | None:
-        """Its latest checkpoint, which is where it would restart."""
+        """Its latest checkpoint, from which it would restart, or None."""
         restart = self._state.restart
         return self._state.info.files.get(restart.key) if restart else None
 
@@ -233,6 +274,7 @@ class Trial:
         return self._state.info.files.trial_dir(self.number)
 
     def is_finished(self) -> bool:
+        """Return whether it has ended, with or without an error."""
         return self.status in FINISHED
 
     def __repr__(self) -> str:

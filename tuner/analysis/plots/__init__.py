@@ -14,50 +14,47 @@ if TYPE_CHECKING:
 
 
 class Plots:
-    """The `plot_*` methods of `Analysis`. A figure shows itself in a notebook, and has `show()` and `write_html()`.
-
-    `metric` defaults to the experiment's first, and `mode` to that metric's own, or else "min".
-    """
+    """The `plot_*` methods of `Analysis`."""
 
     _results: Results
 
     def plot_best_so_far(self, metric: str | None = None, mode: str | None = None) -> Figure:
-        """The value that each trial counts by, and the best up to it."""
+        """Plot each trial's value against its number, with a line for the best value so far."""
         return _figure(search.best_so_far(self._results, self._results.parameter_data(metric, mode)))
 
     def plot_learning_curves(self, metric: str | None = None, mode: str | None = None) -> Figure:
-        """The metric at each iteration, with a mark at each curve's end for what became of the trial."""
+        """Plot the metric at each iteration. A mark at the end of each curve shows what became of the trial."""
         return _figure(training.learning_curves(self._results, self._results.parameter_data(metric, mode)))
 
     def plot_parallel_coordinates(self, metric: str | None = None, mode: str | None = None) -> Figure:
-        """A line for each trial, through its parameters to its result."""
+        """Plot each trial as a line through the values of its parameters and its result."""
         return _figure(search.parallel_coordinates(self._results, self._results.parameter_data(metric, mode)))
 
     def plot_slices(self, metric: str | None = None, mode: str | None = None) -> Figure:
-        """The metric against each parameter."""
+        """Plot the metric against each parameter."""
         return _figure(search.slices(self._results, self._results.parameter_data(metric, mode)))
 
     def plot_importance(self, metric: str | None = None) -> Figure:
-        """The shares of `importance()`. Where there is too little evidence they are grey, under a line that says so."""
+        """Plot the shares that `importance()` gives. With too little evidence they are grey, and a title says so."""
         from tuner.analysis.importance import checked_importance
 
         found = checked_importance(self._results, metric)
         return _figure(search.importance_bars(found.shares, found.doubt))
 
     def plot_timeline(self) -> Figure:
-        """What each worker ran, and when."""
+        """Plot which trials each worker ran, and when."""
         return _figure(timeline.worker_timeline(self._results))
 
     def plot_pareto_front(self, x: str | None = None, y: str | None = None) -> Figure:
-        """Two of the objectives, by default the first two, with the front marked."""
+        """Plot two objectives against each other, by default the first two, and mark the Pareto front."""
         return _figure(search.pareto_front(self._results, x, y))
 
     def plot_lineage(self, trial: Trial | str | None = None) -> Figure:
-        """Who copied whom under PBT, and the path that led to that trial's weights, or the best trial's."""
+        """Plot which trials copied which under PBT, and mark the `ancestry()` of a trial, by default the best."""
         return _figure(training.lineage(self._results, trial))
 
     def plot_schedule(self, trial: Trial | str | None = None) -> Figure:
-        """The hyperparameters along that path."""
+        """Plot the hyperparameters that a trial's weights were trained with, by default the best trial's."""
         return _figure(training.schedule(self._results, trial))
 
 
