@@ -201,7 +201,7 @@ class Trial:
 
     @property
     def trainable_name(self) -> str:
-        """The name of the function or class that it runs."""
+        """The name of its function or class, for `trial_name_creator` and callbacks. It is empty after `load()`."""
         return self._state.info.trainable_name
 
     @property
