@@ -1,4 +1,4 @@
-"""How trials are compared. The repeats of one config count as one, by their mean."""
+"""The repeats of one config have consecutive numbers, and count as one trial, by their mean."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tuner.model.trial import Status, TrialState
 
 def repeats_of(trial: TrialState, trials: Sequence[TrialState], repeats: int) -> Sequence[TrialState]:
     """The trials so far that share this one's config, itself included."""
-    first = trial.number - trial.created.repeat
+    first = trial.number - trial.number % repeats
     return trials[first : first + repeats]
 
 
