@@ -36,11 +36,11 @@ class _RungResult(NamedTuple):
 
 
 class ASHAScheduler(TimedScheduler):
-    """Stops a trial at a rung unless it is in the best `1 / reduction_factor` of those that came before.
+    """Stops a trial at a rung unless it is in the best `1 / reduction_factor` of the trials that came before it.
 
-    The rungs are at `grace_period` times each power of `reduction_factor`, below `max_t`, where every
-    trial ends. Each further bracket starts one rung later. With several objectives, trials are ranked by
-    their Pareto front.
+    This is asynchronous successive halving. The rungs are at `grace_period` times each power of `reduction_factor`, as
+    measured by `time_attr`. Every trial ends at `max_t`, unless `stop_last_trials` is false. Each further bracket
+    starts one rung later. With several objectives, trials are ranked by their Pareto front.
 
     With `promote`, a trial is paused instead of stopped, and resumed once later results put it in that best share.
     """

@@ -31,15 +31,16 @@ _STALE = object()
 
 
 class AutoScheduler(TimedScheduler):
-    """At iterations 1, 3, 9 and so on, ranks trials by a forecast of their final score. The best third go on where the
-    forecasts have proved right, and up to all of them where they have not. The others are paused, or stopped if they
-    give no checkpoint.
+    """Pauses or stops trials by a forecast of their final score, as far as such forecasts have proved right.
 
-    Some trials, the audits, are trained in full whatever they report. The first tells how long a training is.
+    Trials are ranked at iterations 1, 3, 9 and so on. The best third continue where the forecasts have been reliable,
+    and up to all of them where they have not. The others are paused, or stopped if they give no checkpoint.
+
+    Some trials, the audits, are trained in full whatever they report. The first audit shows how long a training is.
     Every trial ends at `max_t`, if that is given.
 
-    The evidence is a sample of recent trials. With many workers, most trials are outside it: they are ranked against
-    it, and stopped instead of paused.
+    The forecasts are fitted to a sample of recent trials. With many workers, most trials are outside that sample. They
+    are ranked against it, and stopped instead of paused.
     """
 
     multi_objective = _can_do_without_pausing = True

@@ -20,11 +20,11 @@ from tuner.space.space import Space
 
 @dataclass(frozen=True)
 class PausedTrials:
-    """The paused trials, longest paused first, and what else the experiment could be doing."""
+    """`next_trial` gets the paused trials in this form. Iterating gives them with the longest paused first."""
 
-    by_number: Mapping[int, Trial]
-    can_create: bool  # whether a new trial would start if none of these is picked
-    num_running: int
+    by_number: Mapping[int, Trial]  #: This maps the number of each paused trial to the trial.
+    can_create: bool  #: This is true if a new trial would start when none of these is picked.
+    num_running: int  #: This many trials are running or about to start.
 
     def __iter__(self) -> Iterator[Trial]:
         return iter(self.by_number.values())
@@ -34,24 +34,31 @@ class PausedTrials:
 
 
 class TrialScheduler(Plugin):
-    """Change state only in `observe`. A resume then rebuilds that state by replaying the events."""
+    """A scheduler decides whether trials continue, stop or pause. To write one, extend this class and define `decide`.
+
+    Create its state in `setup`, and change that state only in `observe`. A resume then rebuilds the state by replaying
+    the events.
+    """
 
     CONTINUE, STOP, PAUSE = Action.CONTINUE, Action.STOP, Action.PAUSE
 
-    is_population = False  # it changes trials' configs, so duplicate starting configs are allowed
-    needs_checkpoints = False  # it pauses or clones trials
+    is_population = False  #: Set this if the scheduler changes trials' configs. Trials may then start alike.
+    needs_checkpoints = False  #: Set this if the scheduler pauses or copies trials.
     _can_do_without_pausing = False  # whether it overrides `_decide_without_pausing`
     _ignores_rng = False  # in `decide`, which spares making one for each result; subclasses do not inherit this
 
     def extend_space(self, config: dict[str, Any]) -> dict[str, Any]:
-        """The config to search, given the user's. Called before `setup`."""
+        """Return the config to search, given the user's config. This is called before `setup`."""
         return config
 
     def setup(self, space: Space, seed: int) -> None:
-        """Called once, before any event. `space` is that of the first grid cell."""
+        """Prepare for an experiment. This is called once, before any event, with the space of the first grid cell."""
 
     def decide(self, trial: Trial, result: TrialReported, rng: Generator) -> Decision | Action:
-        """What to do after this result, which `observe` has not seen yet and `trial` does not yet include."""
+        """Return what the trial should do after this result.
+
+        `observe` has not seen the result yet, and `trial` does not include it. Draw random numbers only from `rng`.
+        """
         return CONTINUE
 
     def _decide_without_pausing(self, trial: Trial, result: TrialReported, rng: Generator) -> Decision | Action:
@@ -59,9 +66,10 @@ class TrialScheduler(Plugin):
         return self.decide(trial, result, rng)
 
     def next_trial(self, paused: PausedTrials, rng: Generator) -> Trial | tuple[Trial, Decision] | None:
-        """A paused trial to resume, or one with a STOP or EXPLOIT for it; None to start a new trial.
+        """Return a paused trial to resume, or None to start a new trial.
 
-        Trials that are still paused when nothing else is left to run are ended.
+        To end a paused trial or have it copy another, return the trial together with a STOP or EXPLOIT decision. Trials
+        that are still paused when nothing else is left to run are ended.
         """
         return None if paused.can_create else next(iter(paused))
 
@@ -70,7 +78,7 @@ class TrialScheduler(Plugin):
         return num_paused if self.is_population else 1
 
     def why_idle(self) -> str | None:
-        """If the scheduler never acted, the reason. It is shown as a warning when the experiment ends."""
+        """Return the reason if the scheduler never acted. It is shown as a warning when the experiment ends."""
         return None
 
 

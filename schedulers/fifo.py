@@ -4,4 +4,4 @@ from tuner.schedulers.base import TrialScheduler
 
 
 class FIFOScheduler(TrialScheduler):
-    """Runs every trial to its end, in the order they were created."""
+    """The default scheduler runs every trial to its end, in the order in which the trials were created."""

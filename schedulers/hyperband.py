@@ -73,8 +73,11 @@ class _Bracket:
 
 
 class HyperBandScheduler(TimedScheduler):
-    """Trials fill the brackets in turn. Each pauses at a rung until the rest of its bracket has arrived,
-    and then the best `1 / reduction_factor` go on."""
+    """Runs successive halving in brackets, which range from stopping trials very early to not stopping them at all.
+
+    Trials fill the brackets in turn. Each trial pauses at a rung until the rest of its bracket has arrived, and then
+    the best `1 / reduction_factor` continue. Every trial ends at `max_t`, unless `stop_last_trials` is false.
+    """
 
     needs_checkpoints = True
 

@@ -37,10 +37,11 @@ class _Step(NamedTuple):
 
 
 class MedianStoppingRule(TimedScheduler):
-    """Stops a trial whose best value so far is worse than the median of the others' running means.
+    """Stops a trial whose best value so far is worse than the median of the other trials' running means.
 
-    The others are those that have come at least as far, each with its mean from `grace_period` to this
-    point. With `hard_stop=False` the trial is paused instead, and goes on when no new trial is left.
+    A trial is compared with those that have come at least as far, once there are `min_samples_required` of them. Each
+    mean runs from `grace_period` to the same point. With `hard_stop=False` the trial is paused instead, and continues
+    when no new trial is left.
     """
 
     _ignores_rng = True

@@ -29,10 +29,10 @@ _LCB_KAPPA = 0.5  # standard deviations below the mean; a fixed, empirical value
 
 
 class PB2(PopulationScheduler):
-    """PBT in which a Gaussian process picks each copy's values, from the results of recent rounds.
+    """Runs Population Based Training in which a Gaussian process picks each copy's values from recent results.
 
-    `hyperparam_bounds` has `[lower, upper]` or a domain for each key to change. Positive bounds that are a
-    factor of 100 or more apart are searched on a log scale.
+    `hyperparam_bounds` has `[lower, upper]` or a domain for each key to change. Positive bounds that are a factor of
+    100 or more apart are searched on a log scale. The other arguments are as for `PopulationBasedTraining`.
     """
 
     def __init__(

@@ -20,9 +20,16 @@ from tuner.space.domains import Choice, Computed, Continuous, Domain, Searchable
 
 
 class PopulationBasedTraining(PopulationScheduler):
-    """After each round the worst trials copy the checkpoint and config of the best, and perturb the config.
+    """After each round, the worst trials copy the checkpoint and config of the best, and perturb the config.
 
-    `hyperparam_mutations` mirrors the config, with a domain, a list or a function for each key to change.
+    A round lasts `perturbation_interval`, as measured by `time_attr`. The worst and the best are each a
+    `quantile_fraction` of the population. With `synch`, every trial finishes a round before any starts the next.
+
+    `hyperparam_mutations` mirrors the config, with a domain, a list or a function for each key to change. A value is
+    drawn again with `resample_probability`. Otherwise a number is multiplied by one of `perturbation_factors`, and an
+    item of a list moves to its neighbour. `custom_explore_fn` may then change the config further.
+
+    `log_config` and `require_attrs` are accepted as in Ray Tune, and have no effect.
     """
 
     def __init__(

@@ -20,9 +20,10 @@ class _Change(NamedTuple):
 
 
 class PopulationBasedTrainingReplay(TrialScheduler):
-    """`schedule` is what `Analysis.schedule()` gives: pairs of iterations done, and the config from then on.
+    """Trains a trial with the schedule of hyperparameters that Population Based Training found.
 
-    Each change restarts the trial from its own checkpoint. The schedule's keys replace those of `config`.
+    `schedule` is what `Analysis.schedule()` returns: pairs of the iterations done and the config from then on. Each
+    change restarts the trial from its own checkpoint. The schedule's keys replace those of `config`.
     """
 
     is_population = needs_checkpoints = True

@@ -25,10 +25,11 @@ _GP_MAX_OBJECTIVES = 4
 
 
 class AutoSearch(ModelBasedSearcher):
-    """A Gaussian process for up to 400 trials, 60 dimensions and 4 objectives, and TPE beyond that.
+    """The default searcher uses a Gaussian process where that is fast enough, and TPE otherwise.
 
-    With no metric, or with no warm start and a budget too small to learn from, it is random search. With
-    `run_all_samples` it repeats configs once a finite space is used up, instead of ending.
+    It changes to TPE beyond 400 trials, 60 dimensions or 4 objectives. It is random search if there is no metric, or if
+    `num_samples` is at most `n_initial_points` and there is no warm start. With `run_all_samples`, it repeats configs
+    once a finite space is used up, instead of ending the search.
     """
 
     needs_metric = False

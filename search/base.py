@@ -18,7 +18,10 @@ from tuner.space.space import Point, Space
 
 @dataclass(frozen=True)
 class Suggestion:
-    """A point or config, with a small JSON note that comes back to `observe` as `TrialCreated.note`."""
+    """A searcher returns this to attach a note to a point or a config.
+
+    The note is a small JSON value. It is recorded with the trial, and reaches `observe` as `TrialCreated.note`.
+    """
 
     point: Point | Mapping[str, Any]
     note: Any = None
@@ -28,22 +31,23 @@ Answer = Point | Mapping[str, Any] | Suggestion | str | None
 
 
 class Searcher(Plugin):
-    """Change state only in `observe`. A resume then rebuilds that state by replaying the events.
+    """A searcher chooses the configs to try. To write one, extend this class and define `suggest`.
 
-    Each grid cell has a searcher of its own, made with the same arguments.
+    Create its state in `setup`, and change that state only in `observe`. A resume then rebuilds the state by replaying
+    the events. Each grid cell has a searcher of its own, made with the same arguments.
     """
 
-    FINISHED: Final = "FINISHED"
+    FINISHED: Final = "FINISHED"  #: `suggest` returns this when there is nothing more to try.
 
-    space: Space  # set before `setup`, like `objective` and `budget`
+    space: Space  #: This is the space to search. Like `objective` and `budget`, it is set before `setup`.
+    allow_repeats = True  #: If this is false, a config that was already tried is replaced by one that was not.
+    run_all_samples = False  #: If this is true, random repeats follow once a finite space is used up.
+    is_instant = False  #: Unless this is true, `run()` calls `suggest` on a background thread.
+    max_concurrent: int | None = None  #: At most this many trials run at once.
+    points_to_evaluate: Sequence[Mapping[str, Any]] | None = None  #: These configs are tried first.
+    constant_grid_search = False  #: If this is true, every grid cell gets the same random numbers.
+    seed: int | None = None  #: This is the experiment's seed, unless the experiment is given one.
 
-    allow_repeats = True  # if False, a config that was already tried is replaced by one that was not
-    run_all_samples = False  # once a finite space is used up, go on with random repeats
-    is_instant = False  # if False, `suggest` runs on a background thread
-    max_concurrent: int | None = None
-    points_to_evaluate: Sequence[Mapping[str, Any]] | None = None
-    constant_grid_search = False  # draw the same random numbers in every grid cell
-    seed: int | None = None  # used as the experiment's seed if that is not given
     _uses_cost = False  # whether it makes use of `_spending`
     _spending = Spending()  # set before `setup`
 
@@ -59,13 +63,16 @@ class Searcher(Plugin):
         self.seed = None if seed is None else checked("seed", whole(0), seed)
 
     def setup(self, space: Space, seed: int) -> None:
-        """Called once, before any event. Refuse here, with a ValueError, a space that cannot be searched."""
+        """Prepare to search this space. This is called once, before any event.
+
+        Raise a `ValueError` here if the searcher cannot search the space.
+        """
 
     def suggest(self, pending: Sequence[TrialCreated], rng: Generator) -> Answer:
-        """A point of the unit cube, or a config; what a config leaves out is drawn at random.
+        """Return a point of the unit cube or a config to try next. What a config leaves out is drawn at random.
 
-        `pending` has the trials that are running or about to. Return None to be asked again after the
-        next event, or `FINISHED` when there is nothing more to try.
+        `pending` has the trials that are running or about to start. Draw random numbers only from `rng`. Return None to
+        be asked again after the next event, or `FINISHED` when there is nothing more to try.
         """
         raise NotImplementedError(f"{type(self).__name__} must define suggest(pending, rng).")
 

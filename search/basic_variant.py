@@ -16,7 +16,10 @@ from tuner.search.base import Searcher
 
 
 class BasicVariantGenerator(Searcher):
-    """Draws each config independently from the domains."""
+    """Random search draws each config independently from the domains.
+
+    With `constant_grid_search`, every grid cell gets the same draws. A `max_concurrent` of 0 means no limit.
+    """
 
     is_instant = True
 

@@ -29,7 +29,11 @@ _GOOD_SHARE_PER_NOISE_SD = 4  # empirical: developed against benchmarks/search_q
 
 
 class GPSearch(ModelBasedSearcher):
-    """Needs the fewest trials. It trains on at most 200 of them: the best, the latest and a random rest."""
+    """Bayesian optimisation fits a Gaussian process, and picks the config with the highest expected improvement.
+
+    The first `n_initial_points` trials follow a Sobol sequence. The model trains on at most 200 trials: the best, the
+    latest and a random sample of the rest.
+    """
 
     _can_transfer = _uses_cost = True
 

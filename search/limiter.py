@@ -27,7 +27,10 @@ _TO_SEARCHER = ("space", "objective", "budget", "allow_repeats", "_spending")
 
 
 class ConcurrencyLimiter(Searcher):
-    """With `batch`, a new batch starts only when all of the last one has ended."""
+    """Wraps a searcher so that at most `max_concurrent` trials run at once.
+
+    With `batch`, a new batch starts only when every trial of the last batch has ended.
+    """
 
     def __init__(self, searcher: Searcher, max_concurrent: int, batch: bool = False) -> None:
         if not isinstance(searcher, Searcher):

@@ -29,7 +29,7 @@ _WORTHWHILE_SAVING = 0.3  # in the log cost
 class ModelBasedSearcher(Searcher):
     """The first `n_initial_points` trials, given points among them, follow a Sobol sequence.
 
-    After a warm start only every second one does. The others follow the sources, which the first are a check on.
+    After a warm start, every second one follows the sources instead. The Sobol points then test the sources' advice.
     """
 
     needs_metric = True

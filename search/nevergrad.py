@@ -24,10 +24,13 @@ class _Result(NamedTuple):
 
 
 class NevergradSearch(Searcher):
-    """`optimizer` is a name or a class: by default NGOpt, or OnePlusOne when the budget is not known.
+    """Searches with one of nevergrad's optimizers.
 
-    The optimizer is never stored. It is rebuilt by making the same asks and tells again, also when more
-    trials run at once than it was built for. One that is sequential gets one trial at a time.
+    `optimizer` is a name or a class, and is made with `optimizer_kwargs`. The default is NGOpt, or OnePlusOne when the
+    number of trials is not known. A sequential optimizer gets one trial at a time.
+
+    The optimizer is never stored. It is rebuilt by repeating the same asks and tells, on a resume and when more trials
+    run at once than it was built for.
     """
 
     needs_metric = True

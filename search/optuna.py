@@ -29,10 +29,14 @@ _RANDOM_TRIES = 200
 
 
 class OptunaSearch(Searcher):
-    """`sampler` is one of Optuna's, or its name: by default TPE. The arguments are Ray Tune's.
+    """Searches with one of Optuna's samplers.
 
-    Each suggestion comes from a copy of the sampler, in a new study that holds the trials so far. What the sampler
-    writes into that study, such as a generation's number, is kept in the trial's note. So a resume fits no model.
+    `sampler` is an instance or a name, and is TPE by default. The arguments are Ray Tune's, but `space` and `storage`
+    are refused: the space is the experiment's `config`, and the experiment's folder holds the trials.
+
+    Each suggestion comes from a copy of the sampler, in a new Optuna study that holds the trials so far. What the
+    sampler writes into that study, such as a generation's number, is recorded with the trial. So a resume fits no
+    model.
     """
 
     needs_metric = True

@@ -23,11 +23,14 @@ _SPARE_CANDIDATES = 200  # of each kind: near the best, and uniform
 
 
 class SkOptSearch(ModelBasedSearcher):
-    """`base_estimator` is "GP", "RF" or "ET". A suggestion takes about a second.
+    """Searches with one of scikit-optimize's models. A suggestion takes about a second.
 
-    Each suggestion tells a new optimizer the whole history, with running trials at the worst score (constant
-    liar). So two suggestions in a row differ, and no optimizer state outlives a failure. What "gp_hedge" has learned
-    about its three acquisitions goes from one to the next in the note.
+    `base_estimator` is "GP", "RF" or "ET", and `acq_func` is "EI", "PI", "LCB" or "gp_hedge". The first
+    `n_initial_points` trials follow a Sobol sequence.
+
+    Each suggestion tells a new optimizer the whole history, with running trials at the worst score (constant liar). So
+    two suggestions in a row differ, and no optimizer state outlives a failure. What "gp_hedge" has learned about its
+    three acquisition functions is recorded with the trial, and passed to the next optimizer.
     """
 
     def __init__(

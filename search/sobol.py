@@ -36,7 +36,7 @@ class SobolSequence:
 
 
 class SobolSearch(Searcher):
-    """Covers the space more evenly than random search does, and needs no metric."""
+    """A Sobol sequence covers the space more evenly than random search does. It needs no metric."""
 
     is_instant = True
 

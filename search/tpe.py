@@ -37,7 +37,10 @@ _SPARE_CANDIDATES = 200  # unranked, in case the others have all been tried or b
 
 
 class TPESearch(ModelBasedSearcher):
-    """Picks where the best trials are dense and the others are not. A suggestion takes a few milliseconds."""
+    """The tree-structured Parzen estimator picks configs where the best trials are dense and the others are not.
+
+    The first `n_initial_points` trials follow a Sobol sequence. A suggestion takes a few milliseconds.
+    """
 
     _can_transfer = True
 

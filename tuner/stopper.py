@@ -28,7 +28,7 @@ __all__ = [
 
 
 class MaximumIterationStopper(Stopper):
-    """Ends each trial after that many results."""
+    """Ends each trial after `max_iter` results."""
 
     def __init__(self, max_iter: int) -> None:
         self._max_iter = checked("max_iter", whole(1), max_iter)
@@ -38,7 +38,10 @@ class MaximumIterationStopper(Stopper):
 
 
 class TimeoutStopper(Stopper):
-    """Ends the experiment that long after this run began. `time_budget_s` is the same, summed over resumes."""
+    """Ends the experiment `timeout` seconds after this run began.
+
+    A resume starts the count again. To limit the total over all resumes, use `time_budget_s`.
+    """
 
     def __init__(self, timeout: float | datetime.timedelta) -> None:
         self._timeout_s: float = checked("timeout", seconds, timeout)
@@ -58,9 +61,10 @@ class _Value(NamedTuple):
 
 
 class TrialPlateauStopper(Stopper):
-    """Ends a trial whose last `num_results` values have a standard deviation below `std`.
+    """Ends a trial once its last `num_results` values of `metric` have a standard deviation below `std`.
 
-    It waits for `grace_period` values, and for one that is at least as good as `metric_threshold`.
+    The trial must have reported at least `grace_period` values. With `metric_threshold`, its latest value must also be
+    at least that good, and `mode` says which direction is better.
     """
 
     def __init__(
@@ -93,7 +97,10 @@ class TrialPlateauStopper(Stopper):
 
 
 class ExperimentPlateauStopper(Stopper):
-    """Ends the experiment once the `top` best values have stayed within `std` for `patience` results."""
+    """Ends the experiment once the `top` best values of `metric` have levelled off.
+
+    That is when their standard deviation has been at most `std` for `patience` results in a row.
+    """
 
     def __init__(self, metric: str, std: float = 0.001, top: int = 10, mode: str = "min", patience: int = 0) -> None:
         self._metric, self._std = checked("metric", text, metric), checked("std", real(0), std)
@@ -116,7 +123,7 @@ class ExperimentPlateauStopper(Stopper):
 
 
 class CombinedStopper(Stopper):
-    """Stops when any of its stoppers does. Each sees every result."""
+    """Ends a trial, or the experiment, when any of its stoppers does. Each stopper sees every result."""
 
     def __init__(self, *stoppers: Stopper) -> None:
         if others := [each for each in stoppers if not isinstance(each, Stopper)]:

@@ -26,10 +26,10 @@ _EVENTS = [f"{stage}_{edge}" for stage in _STAGES for edge in ("begin", "end")]
 
 
 class TuneReportCheckpointCallback(keras.callbacks.Callback):  # type: ignore[misc]
-    """Reports Keras's logs with a checkpoint, and makes a restarted trial go on from that checkpoint.
+    """Reports Keras's logs with a checkpoint, and makes a restarted trial continue from that checkpoint.
 
-    `checkpoint_on` and `report_metrics_on` name Keras's hooks, without the `on_`. `metrics` picks metrics, and as a
-    dict renames them: `{"loss": "val_loss"}`. Outside a trial this does nothing.
+    `checkpoint_on` and `report_metrics_on` name Keras's hooks, without the `on_`. `metrics` picks the metrics to
+    report, and as a dict renames them: `{"loss": "val_loss"}`. Outside a trial, the callback does nothing.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class TuneReportCheckpointCallback(keras.callbacks.Callback):  # type: ignore[mi
 
     @classmethod
     def get_model(cls, checkpoint: Checkpoint, **load_arguments: Any) -> Any:
-        """The model in a checkpoint. `custom_objects` and the like go to `keras.saving.load_model`."""
+        """Return the model in a checkpoint. Keywords such as `custom_objects` go to `keras.saving.load_model`."""
         with checkpoint.as_directory() as folder:
             if (weights := Path(folder, WEIGHTS_FILE)).exists():
                 raise InputError(

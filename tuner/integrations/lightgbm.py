@@ -22,10 +22,11 @@ __all__ = ["TuneReportCheckpointCallback"]
 
 
 class TuneReportCheckpointCallback(BoostingCallback):
-    """Reports each round as `<set>-<metric>`, and makes a restarted trial go on from its checkpoint.
+    """Reports each round's metrics as `<set>-<metric>`, and makes a restarted trial continue from its checkpoint.
 
-    `metrics` picks metrics, and as a dict renames them: `{"loss": "valid_0-l2"}`. `frequency` is the rounds between
-    checkpoints; by default they thin out as the model grows. Outside a trial this does nothing.
+    `metrics` picks the metrics to report, and as a dict renames them: `{"loss": "valid_0-l2"}`. `frequency` is the
+    number of rounds between checkpoints. By default, checkpoints become rarer as the model grows. Outside a trial, the
+    callback does nothing.
     """
 
     CHECKPOINT_NAME = "model.txt"
@@ -43,7 +44,7 @@ class TuneReportCheckpointCallback(BoostingCallback):
 
     @classmethod
     def get_model(cls, checkpoint: Checkpoint, filename: str = CHECKPOINT_NAME) -> Any:
-        """The `Booster` in a checkpoint; after `cv`, the `CVBooster`."""
+        """Return the `Booster` in a checkpoint. After `cv`, return the `CVBooster`."""
         with checkpoint.as_directory() as folder:
             return _read(Path(folder, filename))
 

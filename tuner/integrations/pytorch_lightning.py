@@ -43,10 +43,10 @@ _EveryHook: Any = type(
 
 
 class TuneReportCheckpointCallback(_EveryHook):  # type: ignore[misc]
-    """Reports after each validation, with a checkpoint, and makes `fit` go on from the trial's checkpoint.
+    """Reports after each validation, with a checkpoint, and makes `fit` continue from the trial's checkpoint.
 
-    `metrics` names what to report of all that is logged; a dict maps the names to report to the logged ones.
-    `filename` is the file in the checkpoint's folder. `on` names the hooks, less `on_`, that lead to a report.
+    `metrics` picks the logged values to report, and as a dict renames them: `{"loss": "val_loss"}`. `filename` is the
+    file in the checkpoint's folder. `on` names the hooks that lead to a report, without the `on_`.
     """
 
     def __init__(

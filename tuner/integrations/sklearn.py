@@ -33,12 +33,12 @@ _METRIC = "mean_test_score"
 
 
 class TunerSearchCV(BaseSearchCV):  # type: ignore[misc]
-    """Like `RandomizedSearchCV`, but each candidate is chosen from the results of those before it.
+    """Searches like `RandomizedSearchCV`, but chooses each candidate from the results of those before it.
 
-    `param_distributions` maps parameters to tuner's domains, lists of options or scipy distributions; a list
-    of such dicts is a choice among them. A `scheduler`, such as "median", stops a candidate after any fold.
-    With `n_jobs` other than 1 candidates run on Ray, and -1 uses every CPU. `run_settings` are further
-    keywords for `tuner.run()`, such as `time_budget_s`, or `name` and `resume` to keep the search on disk.
+    `param_distributions` maps parameters to tuner's domains, lists of options or scipy distributions. A list of such
+    dicts is a choice among them. A `scheduler`, such as "median", may stop a candidate after any fold. With `n_jobs`
+    other than 1, candidates run on Ray, and -1 uses every CPU. `run_settings` has further keywords for `tuner.run()`,
+    such as `time_budget_s`, or `name` and `resume` to keep the search on disk.
     """
 
     def __init__(
@@ -65,7 +65,10 @@ class TunerSearchCV(BaseSearchCV):  # type: ignore[misc]
         self.search_alg, self.scheduler, self.run_settings = search_alg, scheduler, run_settings
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> TunerSearchCV:
-        """Keywords reach the splitter, the estimator and the scorers as they do in scikit-learn's own searches."""
+        """Run the search, and then fit the best candidate to all the data unless `refit` is false.
+
+        Keywords reach the splitter, the estimator and the scorers as they do in scikit-learn's own searches.
+        """
         self._check_scoring()
         scorers, _ = self._get_scorers()
         X, y = indexable(X, y)

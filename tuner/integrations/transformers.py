@@ -24,9 +24,9 @@ with needs_package("transformers"):
 
 
 class TuneReportCheckpointCallback(TrainerCallback):  # type: ignore[misc]
-    """Reports after each evaluation, with a checkpoint, and makes `train` go on from the trial's checkpoint.
+    """Reports after each evaluation, with a checkpoint, and makes `train` continue from the trial's checkpoint.
 
-    `metrics` names what to report of all that is logged; a dict maps the names to report to the logged ones.
+    `metrics` picks the logged values to report, and as a dict renames them: `{"loss": "eval_loss"}`.
     """
 
     def __init__(self, metrics: Metrics = None, save_checkpoints: bool = True) -> None:

@@ -20,10 +20,11 @@ __all__ = ["TuneReportCheckpointCallback"]
 
 
 class TuneReportCheckpointCallback(BoostingCallback, TrainingCallback):  # type: ignore[misc]
-    """Reports each round as `<set>-<metric>`, and makes a restarted trial go on from its checkpoint.
+    """Reports each round's metrics as `<set>-<metric>`, and makes a restarted trial continue from its checkpoint.
 
-    `metrics` picks metrics, and as a dict renames them: `{"loss": "eval-logloss"}`. `frequency` is the rounds between
-    checkpoints; by default they thin out as the model grows. Outside a trial this does nothing.
+    `metrics` picks the metrics to report, and as a dict renames them: `{"loss": "eval-logloss"}`. `frequency` is the
+    number of rounds between checkpoints. By default, checkpoints become rarer as the model grows. Outside a trial, the
+    callback does nothing.
     """
 
     CHECKPOINT_NAME = "model.ubj"
@@ -40,7 +41,7 @@ class TuneReportCheckpointCallback(BoostingCallback, TrainingCallback):  # type:
 
     @classmethod
     def get_model(cls, checkpoint: Checkpoint, filename: str = CHECKPOINT_NAME) -> Any:
-        """The `Booster` in a checkpoint; after `cv`, a list with one for each fold."""
+        """Return the `Booster` in a checkpoint. After `cv`, return a list with a `Booster` for each fold."""
         with checkpoint.as_directory() as folder:
             if folds := len(list(Path(folder).glob("fold_*"))):
                 return [Booster(model_file=Path(folder, f"fold_{fold}", filename)) for fold in range(folds)]

@@ -16,74 +16,86 @@ _LARGEST = 1e300  # leaves room for a range's width, and for a normal's tails
 
 
 def uniform(lower: float, upper: float) -> Continuous:
-    """A float from `lower` to `upper`."""
+    """Draw a float uniformly from `lower` to `upper`."""
     return Continuous("uniform", *_bounds("uniform", lower, upper), log=False)
 
 
 def loguniform(lower: float, upper: float, base: float = 10) -> Continuous:
-    """A float from `lower` to `upper`, with every decade equally likely. Any `base` gives the same."""
+    """Draw a float from `lower` to `upper` on a log scale, so that every decade is equally likely.
+
+    `base` is accepted as in Ray Tune, and makes no difference.
+    """
     return Continuous("loguniform", *_bounds("loguniform", lower, upper), log=True)
 
 
 def quniform(lower: float, upper: float, q: float) -> Stepped:
-    """A multiple of `q` within both bounds, as a float."""
+    """Draw a multiple of `q` from `lower` to `upper`, as a float. Both bounds are included."""
     return _multiples("quniform", lower, upper, q)
 
 
 def qloguniform(lower: float, upper: float, q: float, base: float = 10) -> Stepped:
-    """A multiple of `q` within both bounds, as a float, on a log scale."""
+    """Draw a multiple of `q` from `lower` to `upper` on a log scale, as a float. Both bounds are included."""
     return _multiples("qloguniform", lower, upper, q)
 
 
 def randint(lower: int, upper: int) -> Stepped:
-    """An integer from `lower` up to, but not including, `upper`."""
+    """Draw an integer from `lower` up to, but not including, `upper`."""
     return _integers("randint", lower, upper)
 
 
 def lograndint(lower: int, upper: int, base: float = 10) -> Stepped:
-    """An integer from `lower` up to, but not including, `upper`, on a log scale."""
+    """Draw an integer from `lower` up to, but not including, `upper`, on a log scale."""
     return _integers("lograndint", lower, upper)
 
 
 def qrandint(lower: int, upper: int, q: int = 1) -> Stepped:
-    """A multiple of `q` within both bounds. With `q=1` it is `randint`, which leaves out `upper`."""
+    """Draw an integer multiple of `q` from `lower` to `upper`.
+
+    Both bounds are included, except with `q=1`. That is the same as `randint`, which leaves out `upper`.
+    """
     return randint(lower, upper) if q == 1 else _multiples("qrandint", lower, upper, q)
 
 
 def qlograndint(lower: int, upper: int, q: int, base: float = 10) -> Stepped:
-    """A multiple of `q` within both bounds, on a log scale. With `q=1` it is `lograndint`."""
+    """Draw an integer multiple of `q` from `lower` to `upper`, on a log scale.
+
+    Both bounds are included, except with `q=1`. That is the same as `lograndint`, which leaves out `upper`.
+    """
     return lograndint(lower, upper) if q == 1 else _multiples("qlograndint", lower, upper, q)
 
 
 def randn(mean: float = 0.0, sd: float = 1.0) -> Normal:
-    """A normally distributed float."""
+    """Draw a float from a normal distribution with this mean and standard deviation."""
     return Normal("randn", _number("randn", "mean", mean), _positive("randn", "sd", sd), None)
 
 
 def qrandn(mean: float, sd: float, q: float) -> Normal:
-    """A normally distributed float, rounded to a multiple of `q`."""
+    """Draw a float from a normal distribution, and round it to a multiple of `q`."""
     kind = "qrandn"
     mean, sd = _number(kind, "mean", mean), _positive(kind, "sd", sd)
     return Normal(kind, mean, sd, _step(kind, q, abs(mean) + sd))
 
 
 def choice(categories: Iterable[Any]) -> Choice:
-    """One of the options. Domains inside an option are searched only when it is chosen."""
+    """Draw one of the options. A domain inside an option is searched only when that option is chosen."""
     return Choice("choice", _options("choice", categories))
 
 
 def ordinal(categories: Iterable[Any]) -> Choice:
-    """Like `choice`, but searchers may take neighbouring options to be alike."""
+    """Draw one of the options, which are in order. Searchers may assume that neighbouring options are alike."""
     return Choice("ordinal", _options("ordinal", categories))
 
 
 def grid_search(values: Iterable[Any]) -> Grid:
-    """Every one of the values, each `num_samples` times."""
+    """Try every one of the values. Each combination of grid values gets `num_samples` configs."""
     return Grid(_options("grid_search", values))
 
 
 def sample_from(func: Callable[..., Any]) -> Computed:
-    """What `func` returns. It takes nothing, the config, or a `spec` with `spec.config.x`."""
+    """Compute a value by calling `func`, after the searcher has chosen the rest of the config.
+
+    `func` takes no argument, or the config. It can read a value as `config["x"]`, or as `spec.config.x` as in Ray Tune.
+    """
     if not callable(func):
         raise InputError(f"sample_from needs a function, got {brief(func)}. Write a constant without it.")
     return Computed(func)

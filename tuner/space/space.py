@@ -24,7 +24,11 @@ Fixed = dict[int, Any]  # by dimension: the exact number, or the index of the op
 
 @dataclass(frozen=True, eq=False)
 class Dimension:
-    """One domain of the space. `parent` is the (dimension, option) that switches it on, if any."""
+    """A dimension is one domain of a space, and one coordinate of its points.
+
+    `index` is its position in a point, and `path` has the keys that lead to it in a config. If the domain is inside an
+    option of a choice, `parent` has the index of that choice's dimension and the index of the option.
+    """
 
     index: int
     path: KeyPath
@@ -35,15 +39,16 @@ class Dimension:
 
     @property
     def name(self) -> str:
+        """The name is the path joined with dots, such as `optimizer.lr`."""
         return dotted(self.path)
 
 
 class Space:
-    """The searchable part of one grid cell.
+    """A space maps the configs of one grid cell to points of the unit cube, and back.
 
-    A point has a number from 0 to 1 for each dimension. In a snapped point each number is the middle of
-    its value's bin, and NaN marks a dimension that a conditional choice has switched off. So two
-    snapped points are equal exactly when their configs are.
+    A point has a number from 0 to 1 for each entry of `dimensions`. In a snapped point, the number of a discrete value
+    is the middle of that value's bin, and NaN marks a dimension that a choice has switched off. So two snapped points
+    are equal exactly when their configs are.
     """
 
     def __init__(
@@ -63,26 +68,31 @@ class Space:
         return len(self.dimensions)
 
     def sample(self, rng: np.random.Generator) -> list[float]:
-        """A point drawn from the domains' own distributions."""
+        """Return a random point. Its values follow the distributions of the domains."""
         return rng.random(len(self.dimensions)).tolist()
 
     def decode(self, point: Point) -> dict[str, Any]:
+        """Return the config at this point."""
         return self.realise(point)[0]
 
     def snap(self, point: Point) -> list[float]:
+        """Return the snapped point that stands for the same config as this point."""
         return self.realise(point)[1]
 
     def encode(self, config: Mapping[str, Any]) -> list[float]:
-        """The snapped point of a config. Dimensions that it leaves out take their middle."""
+        """Return the snapped point of a config. A dimension that the config leaves out takes its middle value."""
         return self.realise([0.5] * len(self), self.match(config))[1]
 
     def allows(self, point: Point) -> bool:
-        """Whether the experiment's constraint accepts the config at this point."""
+        """Return whether the experiment's constraint accepts the config at this point."""
         # With sample_from a point does not settle the config, so the constraint is checked afterwards.
         return self._constraint is None or self.is_computed or bool(self._constraint(self.decode(point)))
 
     def realise(self, point: Point, fixed: Fixed | None = None) -> tuple[dict[str, Any], list[float]]:
-        """The config at a point, with the `fixed` values put in, and its snapped point."""
+        """Return the config at a point, and its snapped point.
+
+        `fixed` has values to use instead of the point's, in the form that `match` returns.
+        """
         snapped = [math.nan] * len(self.dimensions)
         config = self._build(self._plan, point, fixed or {}, snapped)
         for condition in self.conditions:
@@ -92,11 +102,14 @@ class Space:
         return config, snapped
 
     def match(self, config: Mapping[str, Any]) -> Fixed:
-        """The dimensions that a whole or partial config settles. Refuses one from outside the space."""
+        """Return the values that a whole or partial config gives, by the index of their dimension.
+
+        For a choice, the value is the index of the option. A config from outside the space raises a `ValueError`.
+        """
         return self._match(self._plan, dict(config), (), lenient=True)
 
     def all_points(self) -> Iterator[list[float]]:
-        """Every snapped point of a finite space."""
+        """Yield every snapped point of a finite space."""
         for units in self._enumerate([self._plan]):
             yield [units.get(index, math.nan) for index in range(len(self))]
 

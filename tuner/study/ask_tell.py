@@ -38,10 +38,13 @@ Metrics = Mapping[str, Any] | float | Sequence[float]
 
 
 class Study:
-    """Search and early stopping for a loop of your own, without Ray. It is safe to share between threads.
+    """A study suggests configs and stops trials early for a training loop of your own, without Ray.
 
-    With `path` every step is journaled there, and a later `Study` on that path goes on where this one
-    stopped; what it leaves out keeps its recorded value.
+    `space` is the `config` of `run()`, and the other arguments are as for `run()`, except that the number of samples
+    has no limit by default. A study is safe to share between threads.
+
+    With `path`, every step is recorded in that folder, and a later `Study` on the same path resumes it. The arguments
+    that the later one leaves out keep their recorded values.
     """
 
     def __init__(
@@ -88,11 +91,14 @@ class Study:
 
     @property
     def finished(self) -> bool:
-        """Whether every trial has ended and no more will come."""
+        """This is true once every trial has ended and no more will come."""
         return self._core.finished
 
     def ask(self) -> Trial | None:
-        """A new trial, or one to go on with from its `checkpoint`. None if there is nothing to do now."""
+        """Return the next trial to run, or None if there is nothing to do now.
+
+        The trial is a new one, or one to continue from its `checkpoint`.
+        """
         with self._lock:
             self._require_open()
             trial = self._core.start_next()
@@ -102,14 +108,17 @@ class Study:
             return trial.view
 
     def report(self, trial: Trial | str, metrics: Metrics, checkpoint: Any = None) -> Action:
-        """Record a result, and learn whether to "CONTINUE", "STOP" or "PAUSE". A STOP has ended the trial."""
+        """Record a result of a running trial, and return "CONTINUE", "STOP" or "PAUSE".
+
+        After "STOP" the trial has ended. After "PAUSE", leave the trial until `ask` returns it again.
+        """
         with self._lock:
             return self._report(self._running(trial), metrics, checkpoint, done=False)
 
     def tell(
         self, trial: Trial | str, metrics: Metrics | None = None, *, error: BaseException | str | None = None
     ) -> None:
-        """End a trial: with a last result, with the results that it has, or with an error."""
+        """End a trial with a last result, with an error, or else with the results that it has reported."""
         if metrics is not None and error is not None:  # a STOP for that result would hide the error
             raise InputError("tell() takes metrics or an error, not both. Give the metrics to report() first.")
         with self._lock:
@@ -127,9 +136,9 @@ class Study:
                 self._core.end(own, StopCause(StopReason.ERROR, summary), details)
 
     def add(self, config: Mapping[str, Any], metrics: Metrics | None = None) -> Trial | None:
-        """Have `ask` give this config next; what it leaves out is drawn.
+        """Queue a config for `ask` to return next. The values that it leaves out are drawn.
 
-        With `metrics`, record a result that was obtained elsewhere instead, and give its trial.
+        With `metrics`, record a result that was obtained elsewhere instead, and return its trial.
         """
         with self._lock:
             self._require_open()
@@ -145,13 +154,13 @@ class Study:
             return trial.view
 
     def analysis(self) -> Analysis:
-        """The results so far."""
+        """Return the results so far."""
         with self._lock:
             core = self._core
             return analysis_of(Results.read(core.store, core.manifest, core.experiment.objects))
 
     def close(self) -> None:
-        """Sync the journal and release the folder. This also happens when the study is collected."""
+        """Write everything to storage and release the folder. Garbage collection also releases it."""
         with self._lock:
             was_closed, self._is_closed = self._is_closed, True
             try:

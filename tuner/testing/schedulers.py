@@ -27,7 +27,10 @@ Hazard = Callable[[random.Random, float], Any]  # gives what is reported in plac
 
 
 def check_scheduler(scheduler: Any) -> None:
-    """Raise AssertionError, listing every check that it fails. Give an instance, a class or a name."""
+    """Run the conformance checks on a scheduler, which is given as an instance, a class or a name.
+
+    If any check fails, this raises an `AssertionError` that lists every failure.
+    """
     run_checks(SCHEDULER_CHECKS, scheduler)
 
 

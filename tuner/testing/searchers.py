@@ -35,7 +35,10 @@ _ODD_OPTIONS = ["a", 1, True, None, [64, 64], (3, 3)]
 
 
 def check_searcher(searcher: Any) -> None:
-    """Raise AssertionError, listing every check that it fails. Give an instance, a class or a name."""
+    """Run the conformance checks on a searcher, which is given as an instance, a class or a name.
+
+    If any check fails, this raises an `AssertionError` that lists every failure.
+    """
     run_checks(SEARCHER_CHECKS, searcher)
 
 

@@ -21,7 +21,11 @@ _MAX_BATCH = 1000  # metrics in one request
 
 
 class MLflowCallback(AsyncLogger):
-    """`tracking_uri` defaults to MLflow's own, and `experiment_name` to the name of tuner's experiment."""
+    """Logs the experiment to MLflow as a parent run, with a child run for each trial.
+
+    `tracking_uri` defaults to MLflow's own. `experiment_name` defaults to `MLFLOW_EXPERIMENT_NAME`, and then to the
+    name of tuner's experiment. Every run gets the `tags`.
+    """
 
     def __init__(
         self, tracking_uri: str | None = None, experiment_name: str | None = None, tags: Mapping[str, Any] | None = None

@@ -19,7 +19,10 @@ _FLOAT32_MAX = 3.4e38
 
 
 class TensorBoardCallback(AsyncLogger):
-    """Writes a run for each trial: to `log_dir/<experiment>`, or else to `tensorboard` in the experiment's folder."""
+    """Writes a TensorBoard run for each trial, with its metrics and its hyperparameters.
+
+    The runs go to `log_dir/<experiment>`, or by default to `tensorboard` in the experiment's folder.
+    """
 
     def __init__(self, log_dir: str | os.PathLike[str] | None = None) -> None:
         with needs_package("tensorboard"):

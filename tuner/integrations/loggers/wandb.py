@@ -29,10 +29,13 @@ _NOT_INHERITED = re.compile(r"WANDB_(SERVICE|RUN_ID|NAME|CONFIG_PATHS|FORK_FROM|
 
 
 class WandbCallback(AsyncLogger):
-    """`project` and `group` default to W&B's environment variables, and then to the name of the experiment.
+    """Logs a Weights & Biases run for each trial, all in one group.
 
-    The library runs in a process of its own. It keeps one current run and one service for a whole process, so in
-    the driver it would hand the logger's runs to a script or an inline trial that calls `wandb.init`.
+    `project` and `group` default to W&B's environment variables, and then to the name of the experiment. `mode` is
+    "online", "offline" or "disabled".
+
+    The logger calls `wandb` in a process of its own, because the library keeps one current run for a whole process. In
+    the driver, a script or an inline trial that calls `wandb.init` would be given the logger's runs.
     """
 
     def __init__(

@@ -14,6 +14,12 @@ from tuner.model.trial import Trial
 
 @dataclass
 class TuneConfig:
+    """Holds the settings of the search for a `Tuner`. Each field is the keyword of `run()` with the same name.
+
+    `trial_dirname_creator` and `chdir_to_trial_dir` are not supported. Using either gives an error that says what to
+    do instead.
+    """
+
     mode: str | Sequence[str] | None = None
     metric: str | Sequence[str] | None = None
     search_alg: Any = None
@@ -32,6 +38,11 @@ class TuneConfig:
 
 @dataclass
 class CheckpointConfig:
+    """Says when a class trainable is saved, and which of each trial's checkpoints are kept.
+
+    The best `num_to_keep` by `checkpoint_score_attribute` are kept, or the latest if no attribute is given.
+    """
+
     num_to_keep: int | None = None
     checkpoint_score_attribute: str | None = None
     checkpoint_score_order: str = "max"
@@ -41,6 +52,11 @@ class CheckpointConfig:
 
 @dataclass
 class FailureConfig:
+    """Says how often a failed trial is retried, and when failures stop the experiment.
+
+    Each field is the keyword of `run()` with the same name.
+    """
+
     max_failures: int = 0
     fail_fast: bool = False
     max_consecutive_failures: int | None = None
@@ -48,6 +64,12 @@ class FailureConfig:
 
 @dataclass
 class RunConfig:
+    """Holds the settings of a `Tuner` for storage, stopping and output.
+
+    The fields of `failure_config` and the other fields are passed to `run()` as keywords. `storage_filesystem` and
+    `sync_config` are not supported, and what a trial prints is always kept, whatever `log_to_file` says.
+    """
+
     name: str | None = None
     storage_path: str | os.PathLike[str] | None = None
     storage_filesystem: Any = None
@@ -64,7 +86,7 @@ class RunConfig:
 
 
 class PlacementGroupFactory(Resources):
-    """The bundles of one trial: the first is its own, and the rest are for its workers."""
+    """Describes a trial's resources as bundles. The first is the trial's own, and the rest are for its workers."""
 
     def __init__(self, bundles: Sequence[Mapping[str, float]], strategy: str = "PACK") -> None:
         parsed = Resources.parse({"bundles": bundles, "strategy": strategy})

@@ -20,7 +20,11 @@ _ORDER = [Status.RUNNING, Status.PAUSED, Status.PENDING, Status.TERMINATED, Stat
 
 
 class CLIReporter:
-    """Columns are names, or a dict from names to headings. `metric` and `mode` default to the experiment's."""
+    """Prints a table of the trials in Ray Tune's format, when it is given as `progress_reporter`.
+
+    Columns are a list of names, or a dict from names to headings. `metric` and `mode` default to the experiment's.
+    `max_report_frequency` is the least number of seconds between two tables.
+    """
 
     def __init__(
         self,
@@ -50,15 +54,19 @@ class CLIReporter:
         self._reported_at = -math.inf
 
     def add_metric_column(self, metric: str, representation: str | None = None) -> None:
+        """Add a column for this metric, with `representation` as its heading."""
         self._metrics[metric], self._infer_limit = representation or metric, 0
 
     def add_parameter_column(self, parameter: str, representation: str | None = None) -> None:
+        """Add a column for this key of the config, with `representation` as its heading."""
         self._parameters[parameter] = representation or parameter
 
     def should_report(self, trials: list[Trial], done: bool = False) -> bool:
+        """Return whether the next table is due. The last one, when `done` is true, always is."""
         return done or time.monotonic() - self._reported_at >= self._interval_s
 
     def report(self, trials: list[Trial], done: bool, *sys_info: Any) -> None:
+        """Print the number of trials in each state, the best trial, the table and the errors."""
         self._reported_at = time.monotonic()
         counts = ", ".join(f"{n} {status}" for status, n in Counter(trial.status for trial in trials).items())
         total = f"/{self._total}" if self._total else ""

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Result:
-    """One trial."""
+    """Holds the outcome of one trial: its `config`, last `metrics`, `checkpoint`, `path` and `error`."""
 
     def __init__(self, analysis: Analysis, trial: Trial) -> None:
         self._analysis, self._trial = analysis, trial
@@ -33,17 +33,19 @@ class Result:
 
     @property
     def metrics_dataframe(self) -> pd.DataFrame:
+        """This table has a row for each result that the trial reported."""
         return self._analysis.trial_dataframes[self._trial.trial_id]
 
     @property
     def best_checkpoints(self) -> list[tuple[Checkpoint, dict[str, Any]]]:
-        """Those that are kept, oldest first, each with its result."""
+        """This lists the trial's checkpoints that were kept, oldest first, each with its result."""
         trial = state_of(self._trial)
         return [
             (trial.info.files.get(key), point.last.result) for key, point in trial.checkpoints.items() if point.last
         ]
 
     def get_best_checkpoint(self, metric: str, mode: str) -> Checkpoint | None:
+        """Return the trial's checkpoint with the best value of `metric`, or None if it has none."""
         return self._analysis.get_best_checkpoint(self._trial, metric, mode)
 
     def __repr__(self) -> str:
@@ -52,7 +54,10 @@ class Result:
 
 
 class ResultGrid:
-    """The results of all trials, in the order they were created. `analysis` has the rest, such as plots."""
+    """Holds a `Result` for each trial, in the order in which the trials were created.
+
+    Its attribute `analysis` is the experiment's `Analysis`, which has the plots and further tables.
+    """
 
     def __init__(self, experiment_analysis: Analysis) -> None:
         self.analysis = experiment_analysis
@@ -60,18 +65,22 @@ class ResultGrid:
 
     @property
     def experiment_path(self) -> str:
+        """This is the path of the experiment's folder."""
         return self.analysis.experiment_path
 
     @property
     def errors(self) -> list[TunerError]:
+        """This lists an exception for each trial that failed, with the traceback as its text."""
         return [TunerError(trial.error) for trial in self._trials if trial.error is not None]
 
     @property
     def num_errors(self) -> int:
+        """This is the number of trials that failed."""
         return results_of(self.analysis).state.count(Status.ERROR)
 
     @property
     def num_terminated(self) -> int:
+        """This is the number of trials that ended without an error."""
         return results_of(self.analysis).state.count(Status.TERMINATED)
 
     def get_best_result(
@@ -81,6 +90,7 @@ class ResultGrid:
         scope: str = OWN_SCOPE,
         filter_nan_and_inf: bool = True,
     ) -> Result:
+        """Return the result of the best trial. `metric`, `mode` and `scope` default to the experiment's."""
         if not filter_nan_and_inf:
             raise InputError("must be true. To see such trials, use get_dataframe().", ("filter_nan_and_inf",))
         if len(self) == 1 and not (metric or self.analysis.metric):
@@ -95,6 +105,7 @@ class ResultGrid:
         return result
 
     def get_dataframe(self, filter_metric: str | None = None, filter_mode: str | None = None) -> pd.DataFrame:
+        """Return the table of `Analysis.dataframe`, with each trial's folder in the column `logdir`."""
         return self.analysis.dataframe(filter_metric, filter_mode).assign(logdir=[each.path for each in self._trials])
 
     def __len__(self) -> int:

@@ -21,6 +21,8 @@ _DEFAULT_SEARCHER = {"type": "auto", "run_all_samples": True}
 
 
 class Tuner:
+    """Runs an experiment with the arguments of Ray Tune's `Tuner`. `param_space` is the `config` of `run()`."""
+
     def __init__(
         self,
         trainable: Any = None,
@@ -49,8 +51,11 @@ class Tuner:
         storage_filesystem: Any = None,
         **settings: Any,
     ) -> Tuner:
-        """Nothing is pickled in the folder, so give any other code of the experiment again, as `run()` takes it:
-        `stop=`, `scheduler=`, `callbacks=`."""
+        """Return a `Tuner` whose `fit` resumes the experiment at `path`.
+
+        No code is pickled in the folder. So give the trainable again, and any other code of the experiment as `run()`
+        takes it, such as `stop=`, `scheduler=` or `callbacks=`.
+        """
         store = store_at(path)
         store.read_manifest()
         folder = store.location
@@ -69,19 +74,22 @@ class Tuner:
 
     @classmethod
     def can_restore(cls, path: str | os.PathLike[str], storage_filesystem: Any = None) -> bool:
-        """Whether the folder holds an experiment. A damaged one counts, so that it is reported and not replaced."""
+        """Return whether the folder holds an experiment.
+
+        A damaged experiment counts, so that the damage is reported and the experiment is not replaced.
+        """
         if storage_filesystem is not None:
             raise InputError("is not supported. Give a folder, or a URI such as s3://...", ("storage_filesystem",))
         return store_at(path).exists()
 
     def fit(self) -> ResultGrid:
-        """Failed trials raise nothing: see the grid's `errors`."""
+        """Run the experiment, and return its results. Failed trials raise nothing, but are listed in `errors`."""
         settings: dict[str, Any] = {"raise_on_failed_trial": False, **self._settings}
         self._results = ResultGrid(run(**settings))
         return self._results
 
     def get_results(self) -> ResultGrid:
-        """Those of `fit()`; or after `restore()`, those that the folder holds."""
+        """Return the results of `fit`. After `restore`, return the results that the folder holds."""
         if self._results is not None:
             return self._results
         if not self._settings.get("resume"):
@@ -103,9 +111,10 @@ def _fields(name: str, config: Any) -> dict[str, Any]:
 
 
 def run_experiments(experiments: Mapping[str, Mapping[str, Any]], **shared: Any) -> list[Trial]:
-    """Run `{name: {"run": trainable, **settings}}`, one after another, and return the trials of all.
+    """Run several experiments, one after another, and return the trials of all of them.
 
-    Further keywords are settings for each. All are checked before the first starts.
+    `experiments` has the form `{name: {"run": trainable, **settings}}`. Further keywords are settings for every
+    experiment. All experiments are checked before the first one starts.
     """
     if not isinstance(experiments, Mapping) or not all(isinstance(each, Mapping) for each in experiments.values()):
         raise InputError(f'must be like {{"name": {{"run": train, ...}}}}, got {brief(experiments)}.', ("experiments",))
