@@ -46,13 +46,13 @@ def open_study(
         manifest = replace(manifest_of(experiment, store.location, launch_dir), rerun=rerun)
         store.refuse_if_taken()
         study = StudyCore(experiment, manifest, store, clock)
-    study.proposer.check_points()
+    study.proposer.given.check_points()
     study.new_sources = read_sources(study.experiment, study.state, store.location)
     return study
 
 
 def open_for_extension(store: Store, given: Mapping[str, Any], request: ExtensionRequest, clock: Clock) -> StudyCore:
-    """It needs none of the search's code, and its settings are not stored."""
+    """An extension needs none of the search's code, and its settings are not stored."""
     manifest, journal = store.reopen()
     without_search = {**NOT_IN_AN_EXTENSION, "config": restore(manifest.space, []), **given}
     experiment = Experiment(Settings(**stored_settings(manifest, store, without_search)))
@@ -86,7 +86,7 @@ def _reopened(store: Store, given: Mapping[str, Any], launch_dir: str, clock: Cl
 
 
 def _check_population(study: StudyCore) -> None:
-    """Its members copy each other's configs, so those that still train must be of today's space."""
+    """A population's trials copy each other's configs, so those that still train must lie in today's space."""
     if not study.experiment.scheduler.is_population:
         return
     for trial in study.state.trials:

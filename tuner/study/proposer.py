@@ -5,52 +5,48 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any
 
 from msgspec.structs import replace
 
 from tuner.common.background import call_in_background
-from tuner.errors import InputError, brief, warn
+from tuner.errors import InputError
 from tuner.model.events import SourceAdded, StopReason, TrialAsked, TrialCreated, TrialEnded, TrialEvent, TrialReported
-from tuner.model.plugin import fresh_instance
 from tuner.model.repeats import config_scores, final_scores, repeats_of
 from tuner.model.state import ExperimentState
 from tuner.model.trial import FINISHED, Status, TrialState
 from tuner.search import ConcurrencyLimiter
 from tuner.settings.experiment import Experiment
-from tuner.space.space import Fixed
-from tuner.space.tree import plain_config
 from tuner.study.budgets import CellBudgets
-from tuner.study.cell_search import RANDOM_TRIES, CellSearch, NoProposal
+from tuner.study.cell_search import RANDOM_TRIES, NoProposal
+from tuner.study.cells import CellSearches
 from tuner.study.costs import CostAccount
-from tuner.study.discovery import DiscoveringSearch
+from tuner.study.given_configs import MAX_CELLS_SCANNED, GivenConfigs
 from tuner.study.placing import place
 from tuner.study.warm_start import source_of_own, usable_count
 
-_MAX_CELLS_SCANNED = 100_000
 _CELLS_CHECKED_EARLY = 20
 _CELLS_KEPT = 1_000  # with their searchers, once their budget is spent, in case that is raised
 
 
 class Proposer:
-    """Owns the searchers. While one works in the background, its events are queued, and delivered afterwards."""
+    """Asks the searchers, and passes events on to them. While one works in the background, events are queued."""
 
     def __init__(self, experiment: Experiment, state: ExperimentState, version: int = 0) -> None:
         self._experiment, self._state, self._version = experiment, state, version
         self._grid_size, self._repeats = experiment.grid.size, experiment.settings.repeats
-        self._sources: list[SourceAdded] = []  # shared with the cells
         self._costs = CostAccount(experiment, state)
-        self._cells = {0: self._new_cell(0)}
+        self._cells = CellSearches(experiment, self._costs.spending)
         self._budget = CellBudgets(experiment)
         self._counts = self._budget.counts
+        self.given = GivenConfigs(experiment, state, self._cells, self._counts)
         self._exhausted: dict[int, NoProposal] = {}
-        self._round = self._cursor = self._points_used = self._added_used = 0
-        self._added: list[dict[str, Any]] = []  # by request
-        # The trials of earlier versions of the search, as the searcher sees them, if it does.
+        self._round = self._cursor = 0  # cells take turns: the cell at the cursor is next, in this round
+        # The trials of earlier versions of the search, placed in today's space; None for one that lies outside it.
         self.earlier: dict[int, TrialCreated | None] = {}
-        self.related = 0  # how many of the others it has as a source
+        self.related = 0  # how many of those outside it are used as a source for a warm start
         self._queued: list[Callable[[], None]] = []
         self._suggesting: Future[TrialCreated | NoProposal] | None = None
         self._is_waiting = self._is_closed = False
@@ -58,14 +54,14 @@ class Proposer:
 
     @property
     def max_trials(self) -> int | None:
-        limit, waiting = self._budget.max_trials, len(self._added) - self._added_used
+        limit, waiting = self._budget.max_trials, self.given.num_added
         return None if limit is None else max(limit, len(self._state.trials) + waiting * self._repeats)
 
     @property
     def has_more(self) -> bool:
         limit, count = self._budget.max_trials, len(self._state.trials)
         has_room = limit is None or count < limit or count % self._repeats > 0
-        return not self._is_closed and (has_room or self._has_added)
+        return not self._is_closed and (has_room or self.given.num_added > 0)
 
     @property
     def is_full(self) -> bool:
@@ -75,14 +71,14 @@ class Proposer:
 
     @property
     def can_create(self) -> bool:
-        """Whether more trials will come without any paused one going on, if only once the limit has room."""
+        """Whether new trials will come even if no paused trial resumes. They may have to wait for `max_concurrent`."""
         searcher = self._experiment.searcher
         is_in_batch = isinstance(searcher, ConcurrencyLimiter) and searcher.batch and self._state.count(Status.RUNNING)
         return self.has_more and (not self._is_waiting or bool(is_in_batch))
 
     @property
     def can_propose(self) -> bool:
-        return self.has_more and (not self._is_waiting or self._has_added) and not self.is_full
+        return self.has_more and (not self._is_waiting or self.given.num_added > 0) and not self.is_full
 
     @property
     def num_proposable(self) -> float:
@@ -93,34 +89,16 @@ class Proposer:
         left = math.inf if total is None else max(total - len(self._state.trials), 1)
         return left if at_once is None else min(left, at_once - self._state.count(Status.PENDING, Status.RUNNING))
 
-    @property
-    def _has_points(self) -> bool:
-        return self._points_used < len(self._experiment.points)
-
-    @property
-    def _has_added(self) -> bool:
-        return self._added_used < len(self._added)
-
     def close(self, why: str | None = None) -> None:
         self._is_closed, self.ending = True, why
 
     def add_source(self, source: SourceAdded) -> None:
-        self._sources.append(source)
+        self._cells.sources.append(source)
 
     def add(self, config: dict[str, Any]) -> None:
         """Try this config next, also if the budget or the space is used up."""
-        self._added.append(config)
+        self.given.add(config)
         self._is_closed, self.ending = False, None
-
-    def check_config(self, config: dict[str, Any]) -> TrialCreated:
-        """Refuse one that cannot be added. Gives the trial that it would be."""
-        self._check_fit(config)
-        for cell, fixed in itertools.islice(self._fits(config), _CELLS_CHECKED_EARLY):
-            for may_repeat in (False, True):
-                outcome = self._cell(cell).fill_in(fixed, len(self._state.trials), may_repeat)
-                if isinstance(outcome, TrialCreated):
-                    return self._with_undeclared(outcome, config)
-        raise InputError("the constraint refuses it.")
 
     def on_new_budget(self) -> None:
         if self._suggesting:  # it reads the budget
@@ -132,8 +110,8 @@ class Proposer:
         self._is_closed, self._is_waiting, self.ending = False, False, None
 
     def on_search_changed(self) -> None:
-        """Earlier trials that today's space does not hold are to the searcher as another experiment's would be."""
-        if self._state.search_version != self._version or any(not source.name for source in self._sources):
+        """Give the searcher the earlier trials that lie outside today's space, as a source for a warm start."""
+        if self._state.search_version != self._version or any(not source.name for source in self._cells.sources):
             return
         trials = [self._state.trials[number] for number, seen in self.earlier.items() if seen is None]
         groups = (repeats_of(trial, self._state.trials, self._repeats) for trial in trials)
@@ -167,29 +145,20 @@ class Proposer:
         trial = self._state.trials[event.trial]
         first = self._state.trials[event.trial - trial.created.repeat].created
         if created := self.earlier.get(first.trial, first):
-            cell, iteration = self._discovering(created.cell), trial.iteration
+            cell, iteration = self._cells.discovering(created.cell), trial.iteration
             self._when_idle(lambda: cell.on_ask(replace(event, trial=first.trial), iteration))
 
     def on_code_changed(self) -> None:
         for index in self._cells if self._experiment.is_define_by_run else ():
-            self._discovering(index).on_code_changed()
-
-    def check_points(self) -> None:
-        """Those that have been tried may lie outside a space that has changed since."""
-        for index in range(self._points_used, len(self._experiment.points)):
-            try:
-                self._check_fit(self._experiment.points[index])
-            except InputError as error:
-                raise error.under("points_to_evaluate", index) from None
+            self._cells.discovering(index).on_code_changed()
 
     def check_first_config(self) -> dict[str, Any] | None:
         """Find a faulty `sample_from`, constraint or given point before anything has started. Gives a sample."""
-        for index in range(self._points_used, len(self._experiment.points)):
-            self._fill_point(index)
+        self.given.check_points_allowed()
         if not self._state.trials and not self._experiment.points:
             cells = range(min(self._grid_size, _CELLS_CHECKED_EARLY))
             for cell in cells:
-                if isinstance(outcome := self._cell(cell).fill_in({}, 0), TrialCreated):
+                if isinstance(outcome := self._cells[cell].fill_in({}, 0), TrialCreated):
                     return outcome.config
             if len(cells) == self._grid_size:
                 raise _nothing_allowed()
@@ -198,10 +167,10 @@ class Proposer:
     def propose(self, wake: Callable[[], None] | None = None, time_left_s: float | None = None) -> TrialCreated | None:
         """With `wake`, a slow searcher works in the background: this gives None until it calls `wake`."""
         outcome: TrialCreated | NoProposal | None
-        if self._has_added and self._suggesting and self._suggesting.done():
+        if self.given.num_added and self._suggesting and self._suggesting.done():
             self._drop_suggestion()
         if self._suggesting is None:
-            outcome = self._next_repeat() or self._added_config() or self._given_point()
+            outcome = self._next_repeat() or self.given.next_trial()
             if outcome is None and not self.has_more:
                 return None
             self._costs.update(time_left_s, self._budget.max_trials)
@@ -231,8 +200,7 @@ class Proposer:
             if given is not None and given >= len(self._experiment.settings.points_to_evaluate or ()):
                 given = None  # it was the earlier searcher's own
         self._budget.spend(cell, is_drawn=not is_earlier and given is None and created.added is None)
-        self._points_used = max(self._points_used, 0 if given is None else given + 1)
-        self._added_used = max(self._added_used, 0 if created.added is None else created.added + 1)
+        self.given.mark_used(given, created.added)
 
     def _drop_suggestion(self) -> None:
         self._suggesting = None
@@ -251,30 +219,13 @@ class Proposer:
 
     def _deliver(self, event: TrialEvent, created: TrialCreated, is_paused: bool) -> None:
         index = created.cell
-        if index >= _CELLS_KEPT and self._counts[index] >= self._budget.rounds and not self._has_points:
+        if index >= _CELLS_KEPT and self._counts[index] >= self._budget.rounds and not self.given.has_points:
             self._cells.pop(index, None)  # a large grid keeps only the cells still in use
             return
-        cell = self._cell(index)
+        cell = self._cells[index]
         cell.observe(event, created)
         if is_paused:
             cell.on_pause(event.trial)
-
-    def _cell(self, index: int) -> CellSearch | DiscoveringSearch:
-        if index not in self._cells:
-            self._cells[index] = self._new_cell(index)
-        return self._cells[index]
-
-    def _new_cell(self, index: int) -> CellSearch | DiscoveringSearch:
-        experiment = self._experiment
-        if experiment.is_define_by_run:
-            return DiscoveringSearch(experiment, index, self._sources, self._costs.spending)
-        searcher = fresh_instance(experiment.searcher) if index else experiment.searcher
-        return CellSearch(experiment, index, self._sources, self._costs.spending, searcher, experiment.space_of(index))
-
-    def _discovering(self, index: int) -> DiscoveringSearch:
-        cell = self._cell(index)
-        assert isinstance(cell, DiscoveringSearch)
-        return cell
 
     def _as_one_trial(self, event: TrialEvent, trial: TrialState) -> TrialEvent | None:
         """A searcher sees a config's repeats as one trial, which ends with their mean."""
@@ -304,78 +255,12 @@ class Proposer:
         config = dict(last.config)  # each adds to its own what it asks for
         return TrialCreated(last.trial + 1, config, last.point, last.cell, last.repeat + 1, offer=last.offer, time=0)
 
-    def _check_fit(self, point: Mapping[str, Any]) -> None:
-        if next(self._fits(point), None) is None:
-            try:
-                self._experiment.space_of(0).match(self._declared(point))
-            except InputError as error:
-                if self._grid_size == 1:
-                    raise
-                raise InputError(f"it fits no cell of the grid. In the first, {error}") from None
-
-    def _fits(self, point: Mapping[str, Any]) -> Iterator[tuple[int, Fixed]]:
-        """The grid cells that a given point fits, least used first, with the dimensions that it fixes in each."""
-        cells = itertools.islice(self._experiment.grid.cells_for(point), _MAX_CELLS_SCANNED)
-        for cell in self._least_used_first(cells):
-            try:
-                yield cell, self._experiment.space_of(cell).match(self._declared(point))
-            except InputError:
-                continue
-
-    def _declared(self, point: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A given point of a define-by-run objective may also have names that are yet to be asked for."""
-        tree = self._experiment.tree
-        return {key: point[key] for key in point if key in tree} if self._experiment.is_define_by_run else point
-
-    def _with_undeclared(self, created: TrialCreated, point: Mapping[str, Any]) -> TrialCreated:
-        others = {key: value for key, value in point.items() if key not in self._declared(point)}
-        return replace(created, config={**created.config, **plain_config(others, self._experiment.objects)})
-
-    def _least_used_first(self, cells: Iterator[int]) -> Iterator[int]:
-        used = []
-        for cell in cells:
-            if cell in self._counts:
-                used.append(cell)
-            else:
-                yield cell
-        yield from sorted(used, key=self._counts.__getitem__)
-
-    def _added_config(self) -> TrialCreated | None:
-        while self._has_added:
-            try:
-                return replace(self.check_config(self._added[self._added_used]), added=self._added_used)
-            except InputError as error:  # the search has changed since
-                warn(f"The config {brief(self._added[self._added_used])} was added, but is not tried: {error}")
-                self._added_used += 1
-        return None
-
-    def _given_point(self) -> TrialCreated | None:
-        while self._has_points:
-            if proposal := self._fill_point(self._points_used):
-                return proposal
-            self._points_used += 1
-        return None
-
-    def _fill_point(self, index: int) -> TrialCreated | None:
-        """None if it has been tried already."""
-        tries = len(self._experiment.points)  # enough for each point to have a cell of its own
-        for cell, fixed in itertools.islice(self._fits(self._experiment.points[index]), tries):
-            outcome = self._cell(cell).fill_in(fixed, len(self._state.trials))
-            if isinstance(outcome, TrialCreated):
-                return replace(self._with_undeclared(outcome, self._experiment.points[index]), given=index)
-        if outcome is NoProposal.CONSTRAINED:
-            raise InputError(
-                "the constraint refuses it. Remove the point, or relax the constraint.",
-                ("points_to_evaluate", index),
-            )
-        return None
-
     def _from_searcher(self) -> TrialCreated | NoProposal:
         refused = 0
         while self._round < self._budget.rounds and len(self._exhausted) < self._grid_size:
             index = self._cursor
             if self._counts[index] <= self._round and index not in self._exhausted:
-                outcome = self._cell(index).propose(len(self._state.trials))
+                outcome = self._cells[index].propose(len(self._state.trials))
                 if isinstance(outcome, TrialCreated) or outcome is NoProposal.NOT_NOW:
                     return outcome
                 self._exhausted[index] = outcome
@@ -383,7 +268,7 @@ class Proposer:
                 refused += 1 if not len(self._experiment.space_of(index)) else 1_000
                 if index and not self._counts[index]:  # one that has trials must go on hearing of them
                     del self._cells[index]
-                if refused > _MAX_CELLS_SCANNED and not self._state.trials:
+                if refused > MAX_CELLS_SCANNED and not self._state.trials:
                     break
             self._round, self._cursor = divmod(self._round * self._grid_size + index + 1, self._grid_size)
         if not self._state.trials and NoProposal.CONSTRAINED in self._exhausted.values():

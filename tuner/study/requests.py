@@ -82,11 +82,11 @@ def checked_request(study: StudyCore, name: str, data: Any) -> Requested:
 def checked_config(study: StudyCore, config: dict[str, Any]) -> dict[str, Any]:
     """An option that is a class or a function may be given by its name."""
     try:
-        study.proposer.check_config(config)
+        study.proposer.given.check_config(config)
     except InputError:
         if not study.experiment.objects.by_place:
             raise
-        study.proposer.check_config(config := _with_objects(config, study.experiment.objects))
+        study.proposer.given.check_config(config := _with_objects(config, study.experiment.objects))
     return config
 
 
@@ -148,7 +148,7 @@ def stop_trials(study: StudyCore, numbers: Iterable[int]) -> None:
 
 def start_known(study: StudyCore, config: dict[str, Any], metrics: dict[str, Any]) -> TrialState:
     """A trial for a result that was obtained elsewhere."""
-    created = study.proposer.check_config(config)
+    created = study.proposer.given.check_config(config)
     if study.experiment.settings.repeats > 1:
         raise InputError("With repeats a config needs a result for each. Add it without metrics, and tell each.")
     if place(study.experiment, replace(created, config=config)).created is None:
