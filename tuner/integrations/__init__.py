@@ -1,4 +1,4 @@
-"""Thin layers over `run()` and `Analysis`: Ray Tune's API, scikit-learn, TensorBoard, MLflow and W&B."""
+"""Thin layers over `run()` and `Analysis`: Ray Tune's API, scikit-learn, training libraries and loggers."""
 
 from tuner.integrations.loggers.mlflow import MLflowCallback
 from tuner.integrations.loggers.tensorboard import TensorBoardCallback

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError, brief
-from tuner.integrations.training_calls import Call, Metrics, Save, TrainingCalls, chosen, metric_names
+from tuner.integrations.metric_names import Metrics, metric_names
+from tuner.integrations.training_calls import Call, Save, TrainingCalls, chosen
 
 Postprocess = Callable[[dict[str, Any]], dict[str, Any]]
 

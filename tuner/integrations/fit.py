@@ -6,30 +6,20 @@ import atexit
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from tuner.diagnostics import trainers
-from tuner.errors import InputError, brief, warn
+from tuner.errors import InputError, warn
 from tuner.execution import session
 from tuner.execution.call_site import site_of_call
 from tuner.model.checkpoint import Checkpoint
 from tuner.storage.checkpoints import LINKED_FOLDER, link_tree
 
-Metrics = str | Sequence[str] | Mapping[str, str] | None
 _NOTES_FILE = "tuner_notes.json"
 _latest: Fit | None = None
-
-
-def names_of(metrics: Metrics) -> dict[str, str]:
-    """From each name to report to the name that the library logs. Empty means all."""
-    listed = [metrics] if isinstance(metrics, str) else [] if metrics is None else metrics
-    names = listed.values() if isinstance(listed, Mapping) else listed
-    if not isinstance(listed, Mapping | Sequence) or not all(isinstance(name, str) for name in names):
-        raise InputError(f"must be a name, a list of names or a dict of them, got {brief(metrics)}.", ("metrics",))
-    return dict(listed) if isinstance(listed, Mapping) else {name: name for name in listed}
 
 
 @contextmanager
@@ -61,7 +51,7 @@ def begin_fit(names: dict[str, str], saves: bool, rank: int, world_size: int, ho
 class Fit:
     """A trial may fit several times, as for folds, and its checkpoint belongs to one of those fits.
 
-    The fits before that one have made their reports. They run again in silence, from their own last checkpoints,
+    The fits before that one have made their reports. They run again without reporting, from their own last checkpoints,
     so that the code between them finds what it found before.
     """
 

@@ -10,14 +10,14 @@ from typing import Any
 
 from tuner.errors import InputError, brief, did_you_mean, needs_package
 from tuner.execution import session
-from tuner.integrations.training_calls import Metrics, calls_of_trial, chosen, locals_of, metric_names
+from tuner.integrations.metric_names import Metrics, metric_names
+from tuner.integrations.training_calls import calls_of_trial, chosen, locals_of
 from tuner.model.checkpoint import Checkpoint
 
 with needs_package("keras", " tensorflow; or set KERAS_BACKEND to torch or jax, if you have one of those"):
     import keras
 
-    from tuner.execution import session
-from tuner.integrations.keras_fit import MODEL_FILE, WEIGHTS_FILE, Fit, save_model
+    from tuner.integrations.keras_fit import MODEL_FILE, WEIGHTS_FILE, Fit, save_model
 
 __all__ = ["TuneReportCheckpointCallback"]
 

@@ -8,7 +8,8 @@ from typing import Any
 from tuner.diagnostics.training import trained_again
 from tuner.errors import needs_package, warn
 from tuner.integrations.boosting import BoostingCallback, Postprocess, Rounds, nothing_to_report
-from tuner.integrations.training_calls import Metrics, calls_of_trial, locals_of
+from tuner.integrations.metric_names import Metrics
+from tuner.integrations.training_calls import calls_of_trial, locals_of
 from tuner.model.checkpoint import Checkpoint
 
 with needs_package("lightgbm"):
@@ -80,7 +81,7 @@ class _Loop:
         self._prepare(model, 0)
 
     def _prepare(self, model: Any, index: int) -> None:
-        """Make that round a replay, if it is a saved one."""
+        """If that round is a saved one, have it train nothing and give the recorded scores."""
         if index >= self._rounds.replayed:
             return
         results = [EvalResult(*score) for score in self._rounds.recorded(index)]

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError, needs_package
-from tuner.integrations.fit import Fit, Metrics, begin_fit, names_of, wrapped
+from tuner.integrations.fit import Fit, begin_fit, wrapped
+from tuner.integrations.metric_names import Metrics, metric_names
 from tuner.storage.checkpoints import link_file
 
 with needs_package("lightning"):
@@ -56,7 +57,7 @@ class TuneReportCheckpointCallback(_EveryHook):  # type: ignore[misc]
         save_checkpoints: bool = True,
         on: str | Sequence[str] = "validation_end",
     ) -> None:
-        self._names, self._filename, self._saves = names_of(metrics), filename, save_checkpoints
+        self._names, self._filename, self._saves = metric_names(metrics), filename, save_checkpoints
         self._on = [on] if isinstance(on, str) else list(on)
         for hook in self._on:
             if hook not in _HOOKS:

@@ -142,9 +142,8 @@ class TunerSearchCV(BaseSearchCV):  # type: ignore[misc]
         has_fitted = False
         for result, _ in results_of(self.analysis_).rows:
             if result.metrics.get("is_fatal"):
-                folds.score(
-                    trials[result.trial].config, result.iteration - 1
-                )  # here, to raise the error with its own type
+                # Repeat the fold in this process, to raise the error with its own type.
+                folds.score(trials[result.trial].config, result.iteration - 1)
                 raise ValueError(f"A candidate failed: {result.metrics['error']}")
             if "error" in result.metrics:
                 errors.setdefault(result.trial, result.metrics["error"])

@@ -12,18 +12,17 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tuner.errors import InputError, TunerError, brief
+from tuner.errors import InputError, TunerError
 from tuner.execution import session
 from tuner.model.checkpoint import OfferedCheckpoint
 from tuner.storage.checkpoints import link_file
 
-Metrics = str | Sequence[str] | Mapping[str, str] | None
 Save = Callable[[Path], None]
 
 _RECORD, _OTHERS = "tuner_calls.json", "calls"
@@ -182,18 +181,6 @@ def locals_of(module: str, *names: str) -> list[Any]:
     raise TunerError(
         f"TuneReportCheckpointCallback was not called by a training loop of {library} that it knows. Put it in "
         f"`callbacks` as it is. If it is there, this version of {library} is not supported: use tuner.report()."
-    )
-
-
-def metric_names(metrics: Metrics) -> dict[str, str]:
-    """The library's name of each metric, by the name to report it under."""
-    names: Any = [metrics] if isinstance(metrics, str) else metrics or ()
-    if isinstance(names, Mapping | list | tuple):
-        pairs = list(names.items() if isinstance(names, Mapping) else zip(names, names, strict=True))
-        if all(isinstance(name, str) for pair in pairs for name in pair):
-            return dict(pairs)
-    raise InputError(
-        f"must be a name, a list of names, or a dict of new name: name, got {brief(metrics)}.", ("metrics",)
     )
 
 

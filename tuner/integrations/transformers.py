@@ -13,7 +13,8 @@ from typing import Any
 
 from tuner.errors import TunerError, needs_package
 from tuner.execution import session
-from tuner.integrations.fit import Fit, Metrics, begin_fit, names_of, wrapped
+from tuner.integrations.fit import Fit, begin_fit, wrapped
+from tuner.integrations.metric_names import Metrics, metric_names
 from tuner.storage.checkpoints import link_tree
 
 with needs_package("transformers"):
@@ -30,7 +31,7 @@ class TuneReportCheckpointCallback(TrainerCallback):  # type: ignore[misc]
     """
 
     def __init__(self, metrics: Metrics = None, save_checkpoints: bool = True) -> None:
-        self._names, self._saves = names_of(metrics), save_checkpoints
+        self._names, self._saves = metric_names(metrics), save_checkpoints
         self._fit: Fit | None = None
         self._run: _Run | None = None
 

@@ -9,7 +9,8 @@ from typing import Any
 from tuner.common.seeds import derived_seed
 from tuner.errors import needs_package
 from tuner.integrations.boosting import BoostingCallback, Postprocess, Rounds, nothing_to_report
-from tuner.integrations.training_calls import Metrics, calls_of_trial, locals_of
+from tuner.integrations.metric_names import Metrics
+from tuner.integrations.training_calls import calls_of_trial, locals_of
 from tuner.model.checkpoint import Checkpoint
 
 with needs_package("xgboost"):
