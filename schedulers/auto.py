@@ -57,14 +57,15 @@ class AutoScheduler(TimedScheduler):
         self._curves = Curves()
         self._outside: set[int] = set()  # running, and not in the sample
         self._running: set[int] = set()
-        self._resting: dict[int, None] = {}  # paused or ended, oldest first
-        self._iterations: dict[int, int] = {}  # of those trials' latest scores
-        self._audits: set[int] = set()  # likewise
+        self._inactive: dict[int, None] = {}  # paused or ended, oldest first
+        self._iterations: dict[int, int] = {}  # for each trial in the sample, that of its latest score
+        self._audits: set[int] = set()  # those in the sample
         self._total_iterations = self._later_audits = 0
         self._finished = 0
         self._length: int | None = self.max_t  # of a typical full training
         self._last_places: RungPlaces | None = None
-        self._placed: object = _STALE  # the result that those include beyond what was observed; None for none
+        # The result, not yet observed, that `_last_places` includes. None if there is none, and _STALE after a change.
+        self._placed: object = _STALE
 
     def decide(self, trial: Trial, result: TrialReported, rng: Generator) -> Decision:
         return self._decide(result, Action.STOP if result.trial in self._outside else Action.PAUSE)
@@ -90,7 +91,7 @@ class AutoScheduler(TimedScheduler):
 
     def next_trial(self, paused: PausedTrials, rng: Generator) -> Trial | tuple[Trial, Decision] | None:
         oldest = next(iter(paused))
-        if oldest.number not in self._resting:
+        if oldest.number not in self._inactive:
             why = f"it was paused at iteration {oldest.iteration}, and {_WINDOW} later trials did not lift it"
             return oldest, Decision(Action.STOP, why)
         for number in paused.by_number:  # paused before the length was known, or by another scheduler
@@ -109,9 +110,9 @@ class AutoScheduler(TimedScheduler):
 
     def observe(self, event: TrialEvent) -> None:
         trial, running = event.trial, len(self._running)
-        if type(event) is TrialCreated and running >= _MAX_RUNNING and running + len(self._resting) >= _WINDOW:
+        if type(event) is TrialCreated and running >= _MAX_RUNNING and running + len(self._inactive) >= _WINDOW:
             self._outside.add(trial)
-        if type(event) is TrialEnded and trial not in self._running and trial not in self._resting:
+        if type(event) is TrialEnded and trial not in self._running and trial not in self._inactive:
             self._outside.discard(trial)
             self._curves.forget(trial)
         elif trial in self._outside and not (type(event) is TrialReported and event.pauses):
@@ -131,9 +132,9 @@ class AutoScheduler(TimedScheduler):
             self._iterations[trial] = event.iteration
         if type(event) is TrialEnded or (type(event) is TrialReported and event.pauses):
             self._running.discard(trial)
-            self._resting[trial] = None
+            self._inactive[trial] = None
         elif type(event) is not TrialReported:
-            self._resting.pop(trial, None)
+            self._inactive.pop(trial, None)
             self._running.add(trial)
         if type(event) is TrialCreated:
             self._trim_window()
@@ -150,9 +151,9 @@ class AutoScheduler(TimedScheduler):
         return (self._later_audits + 1) * self._length <= _AUDIT_SHARE * self._total_iterations
 
     def _trim_window(self) -> None:
-        while len(self._resting) > _WINDOW:
-            oldest = next(iter(self._resting))
-            del self._resting[oldest]
+        while len(self._inactive) > _WINDOW:
+            oldest = next(iter(self._inactive))
+            del self._inactive[oldest]
             self._iterations.pop(oldest, None)
             self._audits.discard(oldest)
             self._curves.forget(oldest)
@@ -160,7 +161,7 @@ class AutoScheduler(TimedScheduler):
     def _places(self, latest: TrialReported | None = None) -> RungPlaces:
         """The last answer is kept, since a pause and the choice of the next trial ask about the same curves."""
         if not self._last_places or self._placed != (latest and _identity(latest)):
-            trials = sorted({*self._running, *self._resting, *([latest.trial] if latest else [])})
+            trials = sorted({*self._running, *self._inactive, *([latest.trial] if latest else [])})
             tables = self._curves.tables(trials, len(self.objective), latest)
             self._last_places = RungPlaces(trials, tables, self._audits, self._last_places)
             self._placed = latest and _identity(latest)

@@ -63,7 +63,8 @@ class PopulationBasedTrainingReplay(TrialScheduler):
     def observe(self, event: TrialEvent) -> None:
         self._changes.observe(event)
         if type(event) is TrialExploited:
-            self._changes[event.trial].append(_Change(int(event.donated.rpartition("_")[2])))
+            iteration = int(event.donated.rpartition("_")[2])  # a checkpoint's key ends with its iteration
+            self._changes[event.trial].append(_Change(iteration))
 
     def _due_config(self, trial: int, iteration: int) -> dict[str, Any] | None:
         start, config = next(step for step in reversed(self._steps) if step[0] <= iteration)

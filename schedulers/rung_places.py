@@ -25,7 +25,7 @@ class Place(NamedTuple):
     share: float  # that goes on
 
     def passes(self, is_final: bool) -> bool:
-        """A paused trial can wait until a whole place is free. One that would be stopped gets the benefit of a part."""
+        """The number that go on is rounded up if failing means a stop, and down if it means only a pause."""
         if is_final:
             return self.ahead < math.ceil(self.reached * self.share - 0.01)
         return self.ahead < math.floor(self.competing * self.share + 0.01)

@@ -78,8 +78,9 @@ def gp_candidates(
     model.fit(x, y, start, curves.errors[kept] if curves else None)
     fitted = model.mean(at_full_length(x))
     incumbent = (model.mean(at_full_length(data.x[~curves.is_early])) if curves else fitted).min()
-    # Running trials are believed, so that suggestions spread out. So are stopped ones: no result at full length will
-    # come for them, so expected improvement would stay high there and send trial after trial to be stopped.
+    # Kriging believer: treat running trials as observed at the predicted mean, so that suggestions spread out. Do the
+    # same for stopped trials, which will never give a result at full length. Otherwise expected improvement would stay
+    # high there, and send trial after trial to be stopped.
     stopped = data.x[curves.is_early][-_MAX_STOPPED:] if curves else data.x[:0]
     if len(believed := at_full_length(np.concatenate([data.pending[-_MAX_PENDING:], stopped]))):
         incumbent = min(incumbent, model.mean(believed).min())

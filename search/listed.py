@@ -14,10 +14,10 @@ class ListedConfigs(Searcher):
     """Goes through a list, in a space of choices. Each row has the index of an option for every choice."""
 
     is_instant = True
+    allow_repeats = True  # a baseline may be the same as another config
 
     def __init__(self, rows: Sequence[Sequence[int]]) -> None:
         super().__init__()
-        self.allow_repeats = True  # a baseline may be the same as another config
         self._rows, self._created = rows, 0
 
     def observe(self, event: TrialEvent) -> None:

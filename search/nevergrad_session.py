@@ -67,6 +67,8 @@ def _is_nevergrads_thread() -> bool:
 
 
 class Session:
+    """An optimizer, with the record of which of its asks became which trial and which scores it has been told."""
+
     def __init__(self, optimizer: Any, arguments: dict[str, Any], cube: Cube, seed: int, may_repeat: bool) -> None:
         from nevergrad import p
 

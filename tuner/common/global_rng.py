@@ -32,6 +32,7 @@ _switching = threading.RLock()  # no call may fall between the copy of a state a
 
 @contextmanager
 def global_generators_restored() -> Iterator[None]:
+    """Afterwards the generators have the state that they had before."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         yield
@@ -42,6 +43,7 @@ def global_generators_restored() -> Iterator[None]:
 
 @contextmanager
 def global_generators_seeded(rng: np.random.Generator) -> Iterator[None]:
+    """Meanwhile this thread's draws from the generators follow from `rng`."""
     with global_generators_borrowed():
         seed = int(rng.integers(2**32))
         random.seed(seed)

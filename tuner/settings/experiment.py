@@ -109,12 +109,10 @@ class Experiment:
 
     def resources_for(self, config: dict[str, Any]) -> Resources:
         resources = self.resources
+        if isinstance(resources, Resources):
+            return resources
         try:
-            return (
-                resources
-                if isinstance(resources, Resources)
-                else Resources.parse(resources(typed(config, self.objects)) or {})
-            )
+            return Resources.parse(resources(typed(config, self.objects)) or {})
         except InputError:
             raise
         except Exception as error:
@@ -141,7 +139,7 @@ class Experiment:
         return as_point_of(self.tree, config) if has_forms else config
 
     def with_limits(self, limits: dict[str, Any]) -> Settings:
-        """Its settings with these changed, if that can work."""
+        """The settings with these limits changed. Refuses a change that cannot work."""
         changed = copy.copy(self)
         changed.settings = dataclasses.replace(self.settings, **limits)
         changed._check_combination()

@@ -166,7 +166,7 @@ FIELDS = {setting.name: setting for setting in dataclasses.fields(Settings)}
 
 
 def given_settings(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """The keywords that say something. An unknown one is refused."""
+    """The keywords as settings, without each None that means the default. An unknown keyword is refused."""
     keywords = translated(keywords)
     check_names(keywords)
     if (objective := keywords.pop("optuna_objective", None)) is not None:

@@ -25,17 +25,10 @@ from tuner.storage.store import Store
 from tuner.version import __version__
 
 # These say where and how to open the experiment, or have a field of their own in the manifest.
-_NOT_AMONG_SETTINGS = {"name", "storage_path", "local_dir", "resume", "resume_errored", "restart_errored"}
-_NOT_AMONG_SETTINGS |= {
-    "optuna_objective",
-    "allow_changes",
-    "progress_reporter",
-    "config",
-    "seed",
-    "metric",
-    "mode",
-    "repeats",
-}
+_NOT_AMONG_SETTINGS = {
+    "name", "storage_path", "local_dir", "resume", "resume_errored", "restart_errored", "allow_changes",
+    "optuna_objective", "progress_reporter", "config", "seed", "metric", "mode", "repeats",
+}  # fmt: skip
 _CODE = ("trainable", "stop", "constraint", "trial_name_creator")
 _NAMING_CODE = (*_CODE, "search_alg", "scheduler", "callbacks")
 # Stored experiments may name a logger by a module that has since moved.
@@ -46,8 +39,8 @@ OF_THE_SEARCH = (
     "search_alg", "scheduler", "num_samples", "repeats", "points_to_evaluate", "warm_start", "constraint", "cost",
 )  # fmt: skip
 NOT_IN_A_RERUN = (*OF_THE_SEARCH, "stop", "time_budget_s", "fail_fast", "max_consecutive_failures", "verbose")
-OPTIONAL_CODE = ("callbacks", "trial_name_creator")
-# With what stands in for each.
+OPTIONAL_CODE = ("callbacks", "trial_name_creator")  # a resume from a script may leave these out
+# An extension does not use these settings, so it runs with these values in their place.
 NOT_IN_AN_EXTENSION = {
     "search_alg": "random", "scheduler": "fifo", "num_samples": 1, "stop": None, "time_budget_s": None,
     "points_to_evaluate": None, "warm_start": None, "constraint": None, "trial_name_creator": None, "cost": None,
@@ -153,7 +146,7 @@ def stored_settings(manifest: Manifest, store: Store, given: Mapping[str, Any]) 
 
 
 def unnamed_settings(manifest: Manifest) -> list[str]:
-    """Those that `stored_settings` must be given. Finding them imports nothing."""
+    """The settings with code that the folder cannot name, which a resume must be given. This imports nothing."""
     names = []
     for name, data in {**manifest.settings, "config": manifest.space}.items():
         labels: list[str] = []

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 _STANDARD_NORMAL = NormalDist()
-_TAIL = 1e-12  # keeps a normal domain finite at the ends of the unit interval
+TAIL = 1e-12  # keeps an unbounded domain finite at the ends of the unit interval
 
 
 def exact(number: float) -> Fraction:
@@ -75,7 +75,7 @@ class Continuous(Searchable):
             self.size = 1
 
     def from_unit(self, unit: float) -> float:
-        if not _TAIL < unit < 1 - _TAIL:  # a search that ends at a bound should give exactly that bound
+        if not TAIL < unit < 1 - TAIL:  # a search that ends at a bound should give exactly that bound
             return self.lower if unit < 0.5 else self.upper
         value = self._start + unit * self._span
         # exp(log(x)) can land just outside a bound.
@@ -138,7 +138,7 @@ class Normal(Searchable):
         self.mean, self.sd, self.q = mean, sd, q
 
     def from_unit(self, unit: float) -> float:
-        value = self.mean + self.sd * _STANDARD_NORMAL.inv_cdf(min(max(unit, _TAIL), 1 - _TAIL))
+        value = self.mean + self.sd * _STANDARD_NORMAL.inv_cdf(min(max(unit, TAIL), 1 - TAIL))
         return value if self.q is None else float(round(value / self.q) * exact(self.q))
 
     def to_unit(self, value: float) -> float:

@@ -1,4 +1,7 @@
-"""Opens every object of a config that holds a domain, so that none goes unsampled."""
+"""Opens the objects in a config that hold domains, so that every domain is sampled.
+
+To open an object is to replace it with a dict of its fields and a `Form`, which makes the object again.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from tuner.space.tree import children, rebuilt, with_options
 
 
 def opened_config(config: Any) -> dict[Any, Any] | None:
-    """None if it is no kind of dict."""
+    """The config with its objects opened; None if it is not some kind of dict."""
     if is_omegaconf(config):
         tree = _opened(_omegaconf_tree(config, (), ()), (), ())
         return fields_in(tree) if type(tree) is dict else None

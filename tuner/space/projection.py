@@ -15,7 +15,7 @@ from tuner.space.space import Dimension, Fixed, Space
 from tuner.space.tree import Shared, children
 from tuner.space.wandb_distributions import WandbDistribution
 
-# Before the place of another experiment's object, so that the journal does not read it back as one of this one's.
+# A prefix for the place of another experiment's object, so that the journal does not take it for one of our own.
 FOREIGN = "source:"
 _BELOW_LOG_RANGE = -0.25  # where 0 and less are put, which a log scale has no place for
 _FARTHEST = 10.0  # in lengths of the range

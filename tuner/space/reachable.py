@@ -33,16 +33,17 @@ def is_grid_dict(value: Any) -> bool:
 
 
 def domains_within(value: Any) -> dict[int, Any]:
-    """By id."""
-    return {id(each): each for each in _ends(value) if not is_omegaconf(each) and type(each) is not Form}
+    """The domains anywhere inside the value, by their `id`."""
+    return {id(each): each for each in _special_values(value) if not is_omegaconf(each) and type(each) is not Form}
 
 
 def is_constant(value: Any) -> bool:
     """Whether it holds no domain, no form and no OmegaConf config."""
-    return not _ends(value)
+    return not _special_values(value)
 
 
-def _ends(value: Any) -> list[Any]:
+def _special_values(value: Any) -> list[Any]:
+    """The domains, forms and OmegaConf configs that can be reached from the value."""
     found, stack = [], [value]
     seen: dict[int, Any] = {}  # it holds the objects, so that no id is used again
     while stack:

@@ -78,11 +78,11 @@ def normalise(value: Any, objects: Objects, path: KeyPath) -> Any:
 def _is_walked(value: Any, path: KeyPath) -> bool:
     if not isinstance(value, dict | list | tuple):
         return False
-    is_small = type(value) in (dict, list, tuple) and _weight(value, _LARGE) <= _LARGE
-    return len(path) == 1 or is_small or _holds_domain(value, set())
+    is_small = type(value) in (dict, list, tuple) and _count_items(value, _LARGE) <= _LARGE
+    return len(path) == 1 or is_small or _holds_domain(value)
 
 
-def _weight(value: Any, limit: int) -> int:
+def _count_items(value: Any, limit: int) -> int:
     """The number of items in nested containers, counted no further than just past `limit`."""
     total, stack = 0, [value]
     while stack and total <= limit:
@@ -94,8 +94,8 @@ def _weight(value: Any, limit: int) -> int:
     return total
 
 
-def _holds_domain(value: Any, seen: set[int]) -> bool:
-    stack = [value]
+def _holds_domain(value: Any) -> bool:
+    stack, seen = [value], set[int]()
     while stack:
         node = stack.pop()
         if isinstance(node, Domain | Form) or (type(node) is dict and node.keys() == {"grid_search"}):
@@ -117,9 +117,9 @@ def _key(key: Any, path: KeyPath) -> Any:
 
 
 def _shared(value: Any, objects: Objects, path: KeyPath) -> Shared:
-    weight = len(value) if type(value) is str else _weight(value, _HUGE)
+    size = len(value) if type(value) is str else _count_items(value, _HUGE)
     try:
-        stored = weight <= _HUGE and not isinstance(value, Placeholder) and to_json(value) is not None
+        stored = size <= _HUGE and not isinstance(value, Placeholder) and to_json(value) is not None
     except (InputError, RecursionError):
         stored = False
     return Shared(value, objects.add(dotted(path), value), stored)

@@ -8,9 +8,8 @@ from statistics import NormalDist
 from typing import Any, NamedTuple
 
 from tuner.common.values import is_number
-from tuner.space.domains import Searchable, exact
+from tuner.space.domains import TAIL, Searchable, exact
 
-_TAIL = 1e-12
 _MAX_EXPONENT = 690
 
 
@@ -57,7 +56,7 @@ class WandbDistribution(Searchable):
         self._family, self._numbers, self.q = name.removeprefix("q_"), (first, second), q
 
     def from_unit(self, unit: float) -> Any:
-        value = FAMILIES[self._family].quantile(min(max(unit, _TAIL), 1 - _TAIL), *self._numbers)
+        value = FAMILIES[self._family].quantile(min(max(unit, TAIL), 1 - TAIL), *self._numbers)
         return self.rounded(value)
 
     def rounded(self, value: float) -> Any:

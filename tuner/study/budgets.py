@@ -8,7 +8,11 @@ from tuner.settings.experiment import Experiment
 
 
 class CellBudgets:
-    """A config that was not drawn for its cell, beyond that cell's share or in none, costs no other cell its own."""
+    """Counts each cell's configs, and works out `max_trials`.
+
+    Given configs and those of an earlier search may overfill a cell, or fit no cell. `max_trials` then grows by as
+    many, so that the other cells still get their `num_samples`.
+    """
 
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment

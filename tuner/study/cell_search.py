@@ -66,9 +66,8 @@ class CellSearch:
         self._starts: dict[tuple[float, ...], _Start] | None = None  # those not yet tried; None until worked out
         self._seen: set[tuple[float, ...]] = set()
         self._searcher = searcher
-        samples = experiment.settings.num_samples
         searcher.space, searcher.objective, searcher._spending = space, experiment.objective, spending
-        searcher.budget = None if samples == -1 else samples
+        searcher.budget = experiment.samples
         if space.is_computed or experiment.scheduler.is_population or not len(space):
             searcher.allow_repeats = True
         if len(space):
@@ -87,8 +86,8 @@ class CellSearch:
         return self._searcher.is_instant or not len(self.space)
 
     def set_budget(self, samples: int | None) -> None:
-        """A new `num_samples`; None or -1 for no limit. Not to be called while a suggestion is being made."""
-        self._searcher._set_budget(None if samples == -1 else samples)
+        """A new `num_samples`; None for no limit. Not to be called while a suggestion is being made."""
+        self._searcher._set_budget(samples)
         self._starts = None
 
     def observe(self, event: TrialEvent, created: TrialCreated) -> None:

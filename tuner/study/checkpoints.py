@@ -24,7 +24,7 @@ class CheckpointCleaner:
 
     def __init__(self, experiment: Experiment, state: ExperimentState, store: Store) -> None:
         self._state, self._store = state, store
-        self._held = deque[tuple[int, set[tuple[int, str]]]]()  # each lot with the mark that it waits for
+        self._held = deque[tuple[int, set[tuple[int, str]]]]()  # batches, each with the store's mark to wait for
         self._all_held = set[tuple[int, str]]()
         settings = experiment.settings
         self.retention = Retention(
@@ -37,19 +37,19 @@ class CheckpointCleaner:
 
     def due(self) -> list[tuple[int, str]]:
         """The surplus checkpoints that may be dropped now. Each waits for those before it to reach the store."""
-        files, ripe = self._store.files, set[tuple[int, str]]()
+        files, settled = self._store.files, set[tuple[int, str]]()
         while self._held and files.has_settled(self._held[0][0]):
-            ripe |= self._held.popleft()[1]
-        if ripe:  # a rewind may have made one needed again
-            self._all_held -= ripe
-            self.retention.review(number for number, _ in ripe)
+            settled |= self._held.popleft()[1]
+        if settled:  # a rewind may have made one needed again
+            self._all_held -= settled
+            self.retention.review(number for number, _ in settled)
         if not (due := self.retention.due()):
             return due
         if not files.has_settled(mark := files.mark()):
-            if new := set(due) - ripe - self._all_held:
+            if new := set(due) - settled - self._all_held:
                 self._held.append((mark, new))
                 self._all_held |= new
-            due = [each for each in due if each in ripe]
+            due = [each for each in due if each in settled]
         return [(number, key) for number, key in due if not self._is_fallback(self._state.trials[number], key)]
 
     def _is_fallback(self, trial: TrialState, key: str) -> bool:
@@ -79,7 +79,7 @@ class CheckpointCleaner:
         return target
 
     def delete_unreported(self, trial: TrialState, attempt: int) -> None:
-        """What an attempt was writing when it died."""
+        """Delete the checkpoints that an attempt was still writing when it died."""
         files = self._store.files
         unreported = (key for key in files.keys(trial.number, attempt) if key not in trial.checkpoints)
         if unfinished := list(filter(files.is_unfinished, unreported)):
@@ -103,7 +103,7 @@ class CheckpointCleaner:
                 yield warning
 
     def _sort_by_journal(self, keys: set[str]) -> tuple[set[str], set[str]]:
-        """Those that no line names, and those that a line drops. The rest were left behind by a rewind."""
+        """The keys that no line names, and those that a line drops. The rest were left behind by a rewind."""
         unnamed, dropped = set(keys), set[str]()
         for event in self._store.read_journal().events(self._state.info.objects) if keys else ():
             if type(event) is TrialReported:

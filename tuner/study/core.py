@@ -60,19 +60,19 @@ class StudyCore:
         self.stop_rules = StopRules(experiment.stop)
         self.cleaner = CheckpointCleaner(experiment, self.state, store)
         self.subscribers: list[Callable[[Event], None]] = []  # told of new events, not of replayed ones
-        self.orphans: dict[int, TrialState] = {}  # running when the last driver went
+        self.orphans: dict[int, TrialState] = {}  # those that were running when the last driver ended
         self.replayed: JournalReader | None = None  # on a resume
-        self.changes: dict[str, Any] = {}
+        self.changes: dict[str, Any] = {}  # the settings that this resume changes
         self.new_sources: list[SourceAdded] = []  # read, and not yet in the journal
         self.only: dict[int, Extension] | None = None  # in a run that does nothing but extend these trials
-        self._spent_before_s = 0.0
+        self._spent_before_s = 0.0  # by earlier runs, which an extension's time budget does not count
         self._completes = True  # whether the experiment is complete once this run's work is
         self._extension_rules: dict[int, StopRules] = {}
         self._full_length = FullLength(self.state)
         self._warnings = runtime.RunWarnings(experiment, self.state, self.stop_rules.unseen_keys)
         self._scheduling = Scheduling(experiment, self.state)
         self._feed = PluginFeed(self.state, self._scheduling, self.proposer)
-        self._awaiting_save: dict[int, StopCause | None] = {}
+        self._awaiting_save: dict[int, StopCause | None] = {}  # by trial: the stop rules' verdict on that result
         self._warned_of: set[str] = set()
         self._is_applying = False  # between writing an event and having applied it
 
@@ -91,12 +91,12 @@ class StudyCore:
         return self.state.elapsed_s(self.clock())
 
     def time_left_s(self, now: float | None = None) -> float | None:
-        """None without a budget. That of an extension is for its own run alone."""
+        """None if there is no time budget. An extension's budget counts only its own run."""
         budget = self.experiment.settings.time_budget_s
         return budget + self._spent_before_s - self.state.elapsed_s(now) if isinstance(budget, float) else None
 
     def unfinished_trials(self) -> list[TrialState]:
-        """Those that are this run's to train."""
+        """The unfinished trials that this run is to train."""
         statuses = (Status.RUNNING, Status.PAUSED, Status.PENDING)
         trials = (trial for status in statuses for trial in self.state.by_status[status].values())
         return [trial for trial in trials if self.only is None or trial.number in self.only]
@@ -115,7 +115,7 @@ class StudyCore:
             self._rewind(self.state.trials[number], "it is extended")
 
     def cut_trials(self) -> list[TrialState]:
-        """Those that the time budget ended, if there is time for them now."""
+        """The trials that the time budget ended, if there is time for them now."""
         if (left_s := self.time_left_s()) is not None and left_s <= 0:
             return []
         return [trial for trial in self.state.by_status[Status.TERMINATED].values() if trial.before_cut]
@@ -236,20 +236,22 @@ class StudyCore:
             raise
         is_final = decision.action is Action.STOP
         if can_checkpoint and not report.checkpoint:
-            wanted = decision.save or decision.action is Action.PAUSE or must_save
-            if report.offers_checkpoint and self.experiment.objective.scope == "all" and result.scores:
-                wanted = wanted or trial.scores is None or result.scores < trial.scores
-            if (self.experiment.settings.checkpoint_at_end or report.offers_checkpoint) if is_final else wanted:
+            if is_final:
+                wants_checkpoint = self.experiment.settings.checkpoint_at_end or report.offers_checkpoint
+            else:
+                wants_checkpoint = (
+                    must_save
+                    or decision.save
+                    or decision.action is Action.PAUSE
+                    or (report.offers_checkpoint and self._is_new_best(trial, result))
+                )
+            if wants_checkpoint:
                 self._awaiting_save[trial.number] = cause
                 return Reply.SAVE
         result.temporary = (report.on_request or report.is_temporary) and not is_final
         if is_final:
             cause = cause or StopCause(StopReason.SCHEDULER, decision.reason, decision.reason.startswith(REACHED_MAX_T))
-            result.reason, result.at_limit = cause.reason, cause.is_limit and report.call_site is not None
-            may_return = report.call_site is not None and self._full_length.may_return(trial, result, report)
-            if not may_return and cause.reason is not StopReason.COMPLETED:
-                self._warnings.note_cut(trial)
-            return self._record_final(trial, result, cause, report.call_site if may_return else None)
+            return self._stop(trial, report, result, cause)
         if decision.action is not Action.CONTINUE:
             result.decision = decision
         if decision.action is Action.EXPLOIT:
@@ -269,7 +271,7 @@ class StudyCore:
             self.store.files.append_log(trial.number, ERROR_LOG, error)
             self.notice(runtime.failed_at_full_length(trial, cause.detail))
             cause, error = reached, None
-        elif error and trial.extension:  # it must not lose the standing that it had
+        elif error and trial.extension:  # a failed extension must not cost the trial its earlier results
             self.store.files.append_log(trial.number, ERROR_LOG, error)
             self.notice(runtime.extension_failed(trial, cause.detail))
             error = None
@@ -301,7 +303,7 @@ class StudyCore:
             self.end(trial, StopCause(StopReason.ERROR, failure.summary), failure.details)
 
     def refuse(self, trial: TrialState, report: Report, error: BadResultError) -> None:
-        """Fail a trial for its result. Its checkpoint is no less its model for that."""
+        """Fail a trial whose result cannot be used. The checkpoint is kept, since the model in it may be sound."""
         cause = "".join(traceback.format_exception(error.__cause__)) if error.__cause__ else ""
         kept = f"Its checkpoint is in {self.cleaner.keep_refused(report.checkpoint)}.\n" if report.checkpoint else ""
         self.end(trial, StopCause(StopReason.ERROR, str(error)), f"{cause}{error}\n{kept}")
@@ -326,8 +328,22 @@ class StudyCore:
             self._extension_rules[trial.number] = StopRules(load_stop(stop) if isinstance(stop, str) else stop)
         return self._extension_rules[trial.number]
 
+    def _is_new_best(self, trial: TrialState, result: TrialReported) -> bool:
+        """Whether the trial counts by its best result, and this is its best so far."""
+        if self.experiment.objective.scope != "all" or not result.scores:
+            return False
+        return trial.scores is None or result.scores < trial.scores
+
+    def _stop(self, trial: TrialState, report: Report, result: TrialReported, cause: StopCause) -> Reply:
+        """Record the result that ends a trial. If it may be the last of its loop, the trial is left to return."""
+        result.reason, result.at_limit = cause.reason, cause.is_limit and report.call_site is not None
+        may_return = report.call_site is not None and self._full_length.may_return(trial, result, report)
+        if not may_return and cause.reason is not StopReason.COMPLETED:
+            self._warnings.note_cut(trial)
+        return self._record_final(trial, result, cause, report.call_site if may_return else None)
+
     def _after_full_length(self, trial: TrialState, report: Report, result: TrialReported, cause: StopCause) -> Reply:
-        """A closing report is kept. Another step is not."""
+        """A trial that was left to return has reported again. Keep a closing report, but stop it at a further step."""
         if self._full_length.is_closing(trial, report):
             return self._record_final(trial, result, cause, report.call_site)
         if overran := report.call_site is not None:
@@ -339,7 +355,7 @@ class StudyCore:
         return Reply.STOP
 
     def _record_final(self, trial: TrialState, result: TrialReported, cause: StopCause, site: int | None) -> Reply:
-        """With the `site` of its report, the trial is left to return."""
+        """Stop the trial; or leave it to return, if the call `site` of its report is given."""
         action = Action.STOP if site is None else Action.CONTINUE
         result.decision, result.reason, result.call_site = Decision(action, cause.detail), cause.reason, site
         self.record(result)

@@ -1,4 +1,4 @@
-"""Which finished trials train on, from where and how far. All that would keep one from it is refused here."""
+"""Plans an extension, or refuses it: which finished trials continue, from which checkpoint, and how far."""
 
 from __future__ import annotations
 
@@ -118,7 +118,7 @@ def _merged(config: Any, overrides: Any, path: KeyPath) -> Any:
 
 
 def _default_limits(study: StudyCore, trial: TrialState, changed: list[str]) -> Any:
-    """Those that it had; but a changed config may set a new length, which the old one must not cut."""
+    """The limits that the trial had. A changed config may set a new length, so then the limits on length go."""
     stop, scheduler = (study.manifest.settings.get(name) for name in ("stop", "scheduler"))
     if trial.extension:
         stop = trial.extension.stop
@@ -138,8 +138,10 @@ def _default_limits(study: StudyCore, trial: TrialState, changed: list[str]) -> 
 
 
 def _refuse_if_reached(trial: TrialState, limits: Any) -> None:
-    for name, limit in limits.items() if isinstance(limits, dict) and trial.last else ():
-        if trial.last and (value := number_in(trial.last, name)) is not None and value >= limit:
+    if not isinstance(limits, dict) or not trial.last:
+        return
+    for name, limit in limits.items():
+        if (value := number_in(trial.last, name)) is not None and value >= limit:
             raise InputError(
                 f"Trial {trial} has {name} {value:g} already, so the limit of {limit:g} would end it at once. "
                 "Give a higher one as stop; iterations go on counting."

@@ -21,7 +21,9 @@ from tuner.study.stop_rules import COUNTS_STEPS, StopCause
 _TRIES = 3  # wasted steps that are allowed, and as many more for each trial that did return
 _MAX_CLOSING = 10  # reports, where a loop after the training makes them, as one over test sets does
 
-Kind = tuple[int | None, tuple[str, ...]]  # the iteration, unless a limit was reached; the config's keys that equal it
+# Stops of one kind are expected to turn out alike. A kind is the iteration of the stop, or None at a limit, and the
+# keys of the config, such as `epochs`, whose value is that iteration.
+Kind = tuple[int | None, tuple[str, ...]]
 
 
 def cause_reached(trial: TrialState) -> StopCause | None:
@@ -40,9 +42,9 @@ class FullLength:
     def __init__(self, state: ExperimentState) -> None:
         self._state = state
         self._longest = 0  # the latest iteration at which a trial was not stopped
-        self._waiting: dict[int, Kind] = {}
+        self._waiting: dict[int, Kind] = {}  # the trials that have been left to return
         self._without_loop: set[int] = set()  # of those: it said `done`, or has shown no loop that could have ended
-        self._last_steps: dict[int, TrialReported] = {}  # of those
+        self._last_steps: dict[int, TrialReported] = {}  # of those: the result that would have stopped it
         self._returned: Counter[Kind] = Counter()
         self._overran: Counter[Kind] = Counter()
 

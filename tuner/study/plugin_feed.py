@@ -24,7 +24,10 @@ from tuner.study.scheduling import Scheduling
 
 
 class PluginFeed:
-    """To a plug-in each trial ends once. So it hears nothing of an extension, nor of a cut that is taken back."""
+    """A plug-in sees each trial end only once.
+
+    So it hears nothing of an extension, nor of an end by the time budget that a resume takes back.
+    """
 
     def __init__(self, state: ExperimentState, scheduling: Scheduling, proposer: Proposer) -> None:
         self._state, self._scheduling, self._proposer = state, scheduling, proposer

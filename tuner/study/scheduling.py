@@ -24,8 +24,9 @@ class Scheduling:
     def __init__(self, experiment: Experiment, state: ExperimentState) -> None:
         self._experiment, self._state, self._scheduler = experiment, state, experiment.scheduler
         self._decides = type(self._scheduler).decide is not TrialScheduler.decide
+        # Making a generator for each result is slow, so a scheduler that draws nothing always gets the same one.
         self._unused_rng = keyed_rng(0, 0, 0, "") if vars(type(self._scheduler)).get("_ignores_rng") else None
-        # A searcher hears of a config only when all its repeats have ended.
+        # With repeats, a pause would hold up the searcher, which hears of a config only when they have all ended.
         self._pausing_helps = experiment.settings.repeats == 1
 
     def observe(self, event: TrialEvent) -> None:

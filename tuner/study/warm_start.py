@@ -34,7 +34,7 @@ _NAMES_LISTED = 10
 
 
 def read_sources(experiment: Experiment, state: ExperimentState, location: str) -> list[SourceAdded]:
-    """Those that the journal does not have yet."""
+    """The sources that the journal does not have yet."""
     known = {_identity(source.name) for source in state.sources if source.name}
     sources = []
     for name in map(str, experiment.settings.warm_start or ()):  # type: ignore[arg-type]  # validated into a list

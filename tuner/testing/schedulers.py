@@ -23,7 +23,7 @@ _LENGTH = 12
 _SEEDS = range(4)
 _FAILS = object()
 
-Hazard = Callable[[random.Random, float], Any]  # gives what is reported in place of a loss
+Fault = Callable[[random.Random, float], Any]  # gives what is reported in place of a loss
 
 
 def check_scheduler(scheduler: Any) -> None:
@@ -39,19 +39,19 @@ def _study(scheduler: Any, seed: int, mode: str = "min", **settings: Any) -> Stu
     return Study({"x": uniform(0.01, 1)}, scheduler=scheduler, seed=seed, **settings)
 
 
-def _harmless(luck: random.Random, loss: float) -> float:
+def _faultless(rng: random.Random, loss: float) -> float:
     return loss
 
 
-def _hazardous(luck: random.Random, loss: float) -> Any:
-    return luck.choice([_FAILS, math.nan, math.inf, -math.inf, None, None]) if luck.random() < 0.12 else loss
+def _faulty(rng: random.Random, loss: float) -> Any:
+    return rng.choice([_FAILS, math.nan, math.inf, -math.inf, None, None]) if rng.random() < 0.12 else loss
 
 
 def _drive(
     study: Study,
     seed: int,
     workers: int,
-    hazard: Hazard = _harmless,
+    fault: Fault = _faultless,
     sign: int = 1,
     save_every: int = 1,
     steps: int | None = None,
@@ -66,8 +66,8 @@ def _drive(
             break
         trial = running.pop(order.randrange(len(running)))
         iteration = trial.iteration + 1
-        luck = random.Random(f"{seed} {trial.number} {iteration}")
-        loss = hazard(luck, abs(trial.config["x"] - 0.3) + 1 / iteration + 0.05 * luck.random())
+        rng = random.Random(f"{seed} {trial.number} {iteration}")
+        loss = fault(rng, abs(trial.config["x"] - 0.3) + 1 / iteration + 0.05 * rng.random())
         if iteration > _LENGTH or loss is _FAILS:
             study.tell(trial, error=None if iteration > _LENGTH else "it broke")
             continue
@@ -79,7 +79,7 @@ def _drive(
         require(study.finished and not unfinished, f"with seed {seed}, these never reached a final state: {unfinished}")
 
 
-def _trial_story(study: Study) -> list[Any]:
+def _outcomes(study: Study) -> list[Any]:
     analysis = study.analysis()
     rows = sorted((row.result.trial, row.result.iteration, row.config["x"]) for row in results_of(analysis).rows)
     return [rows, *((trial.status, trial.stop_reason, trial.iteration) for trial in analysis.trials)]
@@ -94,16 +94,16 @@ def finishes_in_any_arrival_order(scheduler: Any) -> None:
 
 def finishes_despite_failures_nan_and_gaps(scheduler: Any) -> None:
     for seed in _SEEDS:
-        _drive(_study(scheduler, seed), seed, seed + 1, _hazardous, save_every=1 + seed % 3)
+        _drive(_study(scheduler, seed), seed, seed + 1, _faulty, save_every=1 + seed % 3)
 
 
 def finishes_if_the_metric_never_comes(scheduler: Any) -> None:
-    _drive(_study(scheduler, 0), 0, 3, lambda luck, loss: None)
+    _drive(_study(scheduler, 0), 0, 3, lambda rng, loss: None)
 
 
 def finishes_if_every_score_is_the_same_or_nan(scheduler: Any) -> None:
-    _drive(_study(scheduler, 0), 0, 3, lambda luck, loss: 1.0)
-    _drive(_study(scheduler, 0), 0, 3, lambda luck, loss: math.nan)
+    _drive(_study(scheduler, 0), 0, 3, lambda rng, loss: 1.0)
+    _drive(_study(scheduler, 0), 0, 3, lambda rng, loss: math.nan)
 
 
 def finishes_without_checkpoints(scheduler: Any) -> None:
@@ -115,26 +115,26 @@ def finishes_without_checkpoints(scheduler: Any) -> None:
 def minimising_mirrors_maximising(scheduler: Any) -> None:
     for seed in _SEEDS[:2]:
         minimised, maximised = _study(scheduler, seed), _study(scheduler, seed, "max")
-        _drive(minimised, seed, 3, _hazardous)
-        _drive(maximised, seed, 3, _hazardous, sign=-1)
+        _drive(minimised, seed, 3, _faulty)
+        _drive(maximised, seed, 3, _faulty, sign=-1)
         require(
-            _trial_story(minimised) == _trial_story(maximised),
+            _outcomes(minimised) == _outcomes(maximised),
             "minimising f and maximising -f gave different decisions",
         )
 
 
 def resumes_exactly(scheduler: Any) -> None:
     for seed in _SEEDS[:2]:
-        hazard = _hazardous if seed else _harmless
+        fault = _faulty if seed else _faultless
         whole = _study(scheduler, seed)
-        _drive(whole, seed, 1, hazard, save_every=2)
+        _drive(whole, seed, 1, fault, save_every=2)
         with tempfile.TemporaryDirectory() as folder:
             for steps in (5, 8, 3, 12, 7, 16, 9, None):
                 with _study(scheduler, seed, path=os.path.join(folder, "study")) as study:
-                    _drive(study, seed, 1, hazard, save_every=2, steps=steps)
-                    story = _trial_story(study)
+                    _drive(study, seed, 1, fault, save_every=2, steps=steps)
+                    resumed = _outcomes(study)
         require(
-            story == _trial_story(whole),
+            resumed == _outcomes(whole),
             "a resume gave other decisions: change state only in observe, and forget results on TrialRewound",
         )
 
@@ -143,7 +143,7 @@ def finishes_after_parallel_resumes(scheduler: Any) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for steps in (7, 13, 21, 17, None):
             with _study(scheduler, 0, path=os.path.join(folder, "study")) as study:
-                _drive(study, 0, 4, _hazardous, save_every=3, steps=steps)
+                _drive(study, 0, 4, _faulty, save_every=3, steps=steps)
 
 
 SCHEDULER_CHECKS: tuple[Check, ...] = (
