@@ -20,9 +20,10 @@ class _Change(NamedTuple):
 
 
 class PopulationBasedTrainingReplay(TrialScheduler):
-    """`schedule` is what `Analysis.schedule()` gives: pairs of iterations done, and the config from then on.
+    """Trains a trial with the schedule of hyperparameters that Population Based Training found.
 
-    Each change restarts the trial from its own checkpoint. The schedule's keys replace those of `config`.
+    `schedule` is what `Analysis.schedule()` returns: pairs of the iterations done and the config from then on. Each
+    change restarts the trial from its own checkpoint. The schedule's keys replace those of `config`.
     """
 
     is_population = needs_checkpoints = True
@@ -62,7 +63,8 @@ class PopulationBasedTrainingReplay(TrialScheduler):
     def observe(self, event: TrialEvent) -> None:
         self._changes.observe(event)
         if type(event) is TrialExploited:
-            self._changes[event.trial].append(_Change(int(event.donated.rpartition("_")[2])))
+            iteration = int(event.donated.rpartition("_")[2])  # a checkpoint's key ends with its iteration
+            self._changes[event.trial].append(_Change(iteration))
 
     def _due_config(self, trial: int, iteration: int) -> dict[str, Any] | None:
         start, config = next(step for step in reversed(self._steps) if step[0] <= iteration)

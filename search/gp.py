@@ -29,7 +29,11 @@ _GOOD_SHARE_PER_NOISE_SD = 4  # empirical: developed against benchmarks/search_q
 
 
 class GPSearch(ModelBasedSearcher):
-    """Needs the fewest trials. It trains on at most 200 of them: the best, the latest and a random rest."""
+    """Bayesian optimisation fits a Gaussian process, and picks the config with the highest expected improvement.
+
+    The first `n_initial_points` trials follow a Sobol sequence. The model trains on at most 200 trials: the best, the
+    latest and a random sample of the rest.
+    """
 
     _can_transfer = _uses_cost = True
 
@@ -74,8 +78,9 @@ def gp_candidates(
     model.fit(x, y, start, curves.errors[kept] if curves else None)
     fitted = model.mean(at_full_length(x))
     incumbent = (model.mean(at_full_length(data.x[~curves.is_early])) if curves else fitted).min()
-    # Running trials are believed, so that suggestions spread out. So are stopped ones: no result at full length will
-    # come for them, so expected improvement would stay high there and send trial after trial to be stopped.
+    # Kriging believer: treat running trials as observed at the predicted mean, so that suggestions spread out. Do the
+    # same for stopped trials, which will never give a result at full length. Otherwise expected improvement would stay
+    # high there, and send trial after trial to be stopped.
     stopped = data.x[curves.is_early][-_MAX_STOPPED:] if curves else data.x[:0]
     if len(believed := at_full_length(np.concatenate([data.pending[-_MAX_PENDING:], stopped]))):
         incumbent = min(incumbent, model.mean(believed).min())

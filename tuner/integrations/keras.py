@@ -10,14 +10,14 @@ from typing import Any
 
 from tuner.errors import InputError, brief, did_you_mean, needs_package
 from tuner.execution import session
-from tuner.integrations.training_calls import Metrics, calls_of_trial, chosen, locals_of, metric_names
+from tuner.integrations.metric_names import Metrics, metric_names
+from tuner.integrations.training_calls import calls_of_trial, chosen, locals_of
 from tuner.model.checkpoint import Checkpoint
 
 with needs_package("keras", " tensorflow; or set KERAS_BACKEND to torch or jax, if you have one of those"):
     import keras
 
-    from tuner.execution import session
-from tuner.integrations.keras_fit import MODEL_FILE, WEIGHTS_FILE, Fit, save_model
+    from tuner.integrations.keras_fit import MODEL_FILE, WEIGHTS_FILE, Fit, save_model
 
 __all__ = ["TuneReportCheckpointCallback"]
 
@@ -26,10 +26,10 @@ _EVENTS = [f"{stage}_{edge}" for stage in _STAGES for edge in ("begin", "end")]
 
 
 class TuneReportCheckpointCallback(keras.callbacks.Callback):  # type: ignore[misc]
-    """Reports Keras's logs with a checkpoint, and makes a restarted trial go on from that checkpoint.
+    """Reports Keras's logs with a checkpoint, and makes a restarted trial continue from that checkpoint.
 
-    `checkpoint_on` and `report_metrics_on` name Keras's hooks, without the `on_`. `metrics` picks metrics, and as a
-    dict renames them: `{"loss": "val_loss"}`. Outside a trial this does nothing.
+    `checkpoint_on` and `report_metrics_on` name Keras's hooks, without the `on_`. `metrics` picks the metrics to
+    report, and as a dict renames them: `{"loss": "val_loss"}`. Outside a trial, the callback does nothing.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class TuneReportCheckpointCallback(keras.callbacks.Callback):  # type: ignore[mi
 
     @classmethod
     def get_model(cls, checkpoint: Checkpoint, **load_arguments: Any) -> Any:
-        """The model in a checkpoint. `custom_objects` and the like go to `keras.saving.load_model`."""
+        """Return the model in a checkpoint. Keywords such as `custom_objects` go to `keras.saving.load_model`."""
         with checkpoint.as_directory() as folder:
             if (weights := Path(folder, WEIGHTS_FILE)).exists():
                 raise InputError(

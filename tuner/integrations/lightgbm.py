@@ -8,7 +8,8 @@ from typing import Any
 from tuner.diagnostics.trainers import trained_again
 from tuner.errors import needs_package, warn
 from tuner.integrations.boosting import BoostingCallback, Postprocess, Rounds, nothing_to_report
-from tuner.integrations.training_calls import Metrics, calls_of_trial, locals_of
+from tuner.integrations.metric_names import Metrics
+from tuner.integrations.training_calls import calls_of_trial, locals_of
 from tuner.model.checkpoint import Checkpoint
 
 with needs_package("lightgbm"):
@@ -22,10 +23,11 @@ __all__ = ["TuneReportCheckpointCallback"]
 
 
 class TuneReportCheckpointCallback(BoostingCallback):
-    """Reports each round as `<set>-<metric>`, and makes a restarted trial go on from its checkpoint.
+    """Reports each round's metrics as `<set>-<metric>`, and makes a restarted trial continue from its checkpoint.
 
-    `metrics` picks metrics, and as a dict renames them: `{"loss": "valid_0-l2"}`. `frequency` is the rounds between
-    checkpoints; by default they thin out as the model grows. Outside a trial this does nothing.
+    `metrics` picks the metrics to report, and as a dict renames them: `{"loss": "valid_0-l2"}`. `frequency` is the
+    number of rounds between checkpoints. By default, checkpoints become rarer as the model grows. Outside a trial, the
+    callback does nothing.
     """
 
     CHECKPOINT_NAME = "model.txt"
@@ -43,7 +45,7 @@ class TuneReportCheckpointCallback(BoostingCallback):
 
     @classmethod
     def get_model(cls, checkpoint: Checkpoint, filename: str = CHECKPOINT_NAME) -> Any:
-        """The `Booster` in a checkpoint; after `cv`, the `CVBooster`."""
+        """Return the `Booster` in a checkpoint. After `cv`, return the `CVBooster`."""
         with checkpoint.as_directory() as folder:
             return _read(Path(folder, filename))
 
@@ -79,7 +81,7 @@ class _Loop:
         self._prepare(model, 0)
 
     def _prepare(self, model: Any, index: int) -> None:
-        """Make that round a replay, if it is a saved one."""
+        """If that round is a saved one, have it train nothing and give the recorded scores."""
         if index >= self._rounds.replayed:
             return
         results = [EvalResult(*score) for score in self._rounds.recorded(index)]

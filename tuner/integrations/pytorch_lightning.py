@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError, needs_package
-from tuner.integrations.fit import Fit, Metrics, begin_fit, names_of, wrapped
+from tuner.integrations.fit import Fit, begin_fit, wrapped
+from tuner.integrations.metric_names import Metrics, metric_names
 from tuner.storage.checkpoints import link_file
 
 with needs_package("lightning"):
@@ -43,10 +44,10 @@ _EveryHook: Any = type(
 
 
 class TuneReportCheckpointCallback(_EveryHook):  # type: ignore[misc]
-    """Reports after each validation, with a checkpoint, and makes `fit` go on from the trial's checkpoint.
+    """Reports after each validation, with a checkpoint, and makes `fit` continue from the trial's checkpoint.
 
-    `metrics` names what to report of all that is logged; a dict maps the names to report to the logged ones.
-    `filename` is the file in the checkpoint's folder. `on` names the hooks, less `on_`, that lead to a report.
+    `metrics` picks the logged values to report, and as a dict renames them: `{"loss": "val_loss"}`. `filename` is the
+    file in the checkpoint's folder. `on` names the hooks that lead to a report, without the `on_`.
     """
 
     def __init__(
@@ -56,7 +57,7 @@ class TuneReportCheckpointCallback(_EveryHook):  # type: ignore[misc]
         save_checkpoints: bool = True,
         on: str | Sequence[str] = "validation_end",
     ) -> None:
-        self._names, self._filename, self._saves = names_of(metrics), filename, save_checkpoints
+        self._names, self._filename, self._saves = metric_names(metrics), filename, save_checkpoints
         self._on = [on] if isinstance(on, str) else list(on)
         for hook in self._on:
             if hook not in _HOOKS:

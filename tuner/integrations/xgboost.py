@@ -9,7 +9,8 @@ from typing import Any
 from tuner.common.seeds import derived_seed
 from tuner.errors import needs_package
 from tuner.integrations.boosting import BoostingCallback, Postprocess, Rounds, nothing_to_report
-from tuner.integrations.training_calls import Metrics, calls_of_trial, locals_of
+from tuner.integrations.metric_names import Metrics
+from tuner.integrations.training_calls import calls_of_trial, locals_of
 from tuner.model.checkpoint import Checkpoint
 
 with needs_package("xgboost"):
@@ -20,10 +21,11 @@ __all__ = ["TuneReportCheckpointCallback"]
 
 
 class TuneReportCheckpointCallback(BoostingCallback, TrainingCallback):  # type: ignore[misc]
-    """Reports each round as `<set>-<metric>`, and makes a restarted trial go on from its checkpoint.
+    """Reports each round's metrics as `<set>-<metric>`, and makes a restarted trial continue from its checkpoint.
 
-    `metrics` picks metrics, and as a dict renames them: `{"loss": "eval-logloss"}`. `frequency` is the rounds between
-    checkpoints; by default they thin out as the model grows. Outside a trial this does nothing.
+    `metrics` picks the metrics to report, and as a dict renames them: `{"loss": "eval-logloss"}`. `frequency` is the
+    number of rounds between checkpoints. By default, checkpoints become rarer as the model grows. Outside a trial, the
+    callback does nothing.
     """
 
     CHECKPOINT_NAME = "model.ubj"
@@ -40,7 +42,7 @@ class TuneReportCheckpointCallback(BoostingCallback, TrainingCallback):  # type:
 
     @classmethod
     def get_model(cls, checkpoint: Checkpoint, filename: str = CHECKPOINT_NAME) -> Any:
-        """The `Booster` in a checkpoint; after `cv`, a list with one for each fold."""
+        """Return the `Booster` in a checkpoint. After `cv`, return a list with a `Booster` for each fold."""
         with checkpoint.as_directory() as folder:
             if folds := len(list(Path(folder).glob("fold_*"))):
                 return [Booster(model_file=Path(folder, f"fold_{fold}", filename)) for fold in range(folds)]
