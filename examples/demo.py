@@ -107,6 +107,6 @@ What to try next (`make demo` has installed tuner in .venv, so first run `. .ven
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--num-samples", type=int, default=40, help="the number of trials in the search")
+    parser.add_argument("--num-samples", type=int, default=30, help="the number of trials in the search")
     parser.add_argument("--seeds", type=int, default=5, help="the number of seeds that confirm the winner")
     main(**vars(parser.parse_args()))
