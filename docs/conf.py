@@ -3,7 +3,6 @@
 import inspect
 import re
 from importlib import import_module
-from operator import attrgetter
 
 from sphinx.ext.autodoc import mock
 from sphinx.util.inspect import signature, stringify_signature
@@ -44,8 +43,7 @@ def as_rst(line):
 
 
 def convert_docstring(app, what, name, value, options, lines):
-    is_inherited_from_getter = isinstance(getattr(value, "fget", None), attrgetter)
-    lines[:] = [] if is_inherited_from_getter else [as_rst(line) for line in lines]
+    lines[:] = map(as_rst, lines)
 
 
 def mend_signature(app, what, name, value, options, arguments, returns):

@@ -9,7 +9,8 @@ from tests.execution.rays import quiet_ray
 
 # These go first, so that no core is left with a long file while the other has nothing to do.
 SLOWEST = (
-    "test_docs.py", "test_clusters.py", "test_blame.py", "test_examples.py", "test_interrupts.py", "test_report.py",
+    "test_front.py", "test_core.py", "test_others.py", "test_rl.py",
+    "test_clusters.py", "test_blame.py", "test_examples.py", "test_interrupts.py", "test_report.py",
     "test_ray_tune.py", "test_embedded.py", "test_chaos.py", "test_packaging.py", "test_algorithms.py",
     "test_data_parallel.py", "test_isolation.py", "test_workers.py",
 )  # fmt: skip

@@ -11,11 +11,11 @@ from tuner.common.values import Objects, Placeholder, same, unboxed
 from tuner.errors import InputError, KeyPath, brief, did_you_mean, dotted
 from tuner.settings.fields import Settings
 from tuner.settings.places import objects_by_name
-from tuner.space.domains import Choice, Domain
+from tuner.space.domains import Choice
 from tuner.space.forms import Form
 from tuner.space.opening import as_recorded
 from tuner.space.reachable import domains_within
-from tuner.space.tree import Shared, children, normalise, rebuilt, restore
+from tuner.space.tree import Shared, children, is_searched, normalise, rebuilt, restore
 
 Config = dict[Any, Any]
 # Not `data_seed` or `split_seed`, which say what the task is.
@@ -32,14 +32,14 @@ class Configs:
         tree = normalise(opened, self._objects, ("config",))
         self.by_name = objects_by_name(old.manifest, self._objects)
         # The search's own config may be given again for its objects. What it had all along is no change.
-        searched = [path for path, value in self.leaves(tree) if _is_searched(value)]
+        searched = [path for path, value in self.leaves(tree) if is_searched(value)]
         is_whole = bool(searched)
-        was_searched = (_is_searched(value_at(self._space, path)) for path in searched)
+        was_searched = (is_searched(value_at(self._space, path)) for path in searched)
         self.has_new_domain = not old.manifest.rerun and not all(was_searched)
         self.given = {
             path: _plain(value)
             for path, value in self.leaves(tree)
-            if path and not _is_searched(value) and not isinstance(_plain(value), Form)
+            if path and not is_searched(value) and not isinstance(_plain(value), Form)
             if not (is_whole and _is_recorded(value, value_at(self._space, path)))
         }
 
@@ -144,10 +144,6 @@ def _path_to(name: Any, node: Any) -> KeyPath | None:
         if str(name).startswith((f"{key}.", f"{key}/")) and (rest := _path_to(name[len(str(key)) + 1 :], item)):
             return (key, *rest)
     return None
-
-
-def _is_searched(node: Any) -> bool:
-    return isinstance(node, Domain) or any(_is_searched(item) for _, item in children(node))
 
 
 def _is_recorded(node: Any, recorded: Any) -> bool:

@@ -227,3 +227,10 @@ def test_a_study_takes_an_added_config_with_its_objects(tmp_path):
         study.add({"rate": Rate(0.5)})
     with tuner.Study({"rate": Rate(tuner.uniform(0, 1))}, path=tmp_path) as study:
         assert study.ask().config == {"rate": Rate(0.5)}
+
+
+@pytest.mark.parametrize("seed", [{}, {"seed": 0}], ids=str)
+def test_the_winner_of_a_rerun_is_extended_under_all_its_seeds(run_inline, folder, seed):
+    run_inline(train, **{**SEARCH, "config": {**SEARCH["config"], **seed}})
+    path = tuner.rerun(folder, top=2, seeds=3).experiment_path
+    assert lengths(tuner.extend(path, config={"epochs": 5})) == [5, 5, 5, 4, 4, 4]

@@ -385,3 +385,8 @@ def test_a_searcher_learns_from_the_configs_and_not_from_the_recorded_points(tmp
     kept = ({name: value for name, value in event.items() if name != "point"} for event in events)
     journal.write_text("".join(json.dumps(event) + "\n" for event in kept))
     assert tuner.Study(path=tmp_path / "pointless").ask().config == tuner.Study(path=tmp_path / "whole").ask().config
+
+
+def test_a_callback_that_does_nothing_does_not_damage_the_stored_settings(run_inline):
+    run_inline(once, num_samples=1, callbacks=[tuner.Callback()], **SEARCH)
+    assert len(run_inline(once, num_samples=2, resume=True).trials) == 2

@@ -16,7 +16,7 @@ from tuner.model.objective import Objective, show_value
 from tuner.model.trial import TrialState
 from tuner.space.asked import domain_of
 from tuner.space.domains import Choice, Domain, Grid
-from tuner.space.tree import children, restore
+from tuner.space.tree import children, domains_in, is_searched, restore
 from tuner.storage.manifest import Manifest
 
 
@@ -139,7 +139,7 @@ class Parameters:
     def __init__(self, manifest: Manifest, objects: Objects) -> None:
         self._objects = objects
         self._domains: dict[KeyPath, list[Domain]] = {}
-        for path, domain in _domains_in(restore(manifest.space, []), ()):
+        for path, domain in domains_in(restore(manifest.space, [])):
             self._domains.setdefault(path, []).append(domain)
         self._declared = set(self._domains)
         self._asked: set[tuple[str, str]] = set()
@@ -225,7 +225,7 @@ def _name(path: KeyPath) -> str:
 
 
 def _is_constant(node: Any) -> bool:
-    return type(node) is not dict and not any(_domains_in(node, ()))
+    return type(node) is not dict and not is_searched(node)
 
 
 def _keys(node: Any) -> set[Any] | None:
@@ -255,12 +255,3 @@ def leaves_of(value: Any, path: KeyPath, holders: set[KeyPath], objects: Objects
             yield from leaves_of(item, (*path, key), holders, objects)
     else:
         yield path, value
-
-
-def _domains_in(node: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Domain]]:
-    if isinstance(node, Domain):
-        yield path, node
-    for option in node.options if isinstance(node, Choice | Grid) else ():
-        yield from _domains_in(option, path)
-    for key, item in children(node):
-        yield from _domains_in(item, (*path, key))

@@ -21,7 +21,7 @@ from tuner.space.domains import Choice, Computed, Domain, Grid
 from tuner.space.foreign import domain_meant, in_yaml, looks_like_call, looks_like_range
 from tuner.space.forms import fields_in
 from tuner.space.reachable import domains_within
-from tuner.space.tree import children
+from tuner.space.tree import children, domains_in, is_searched
 
 _RAY_SESSION = re.compile(r"ray\.(tune|train|air)\b.*\.(report|get_checkpoint|get_context)")
 _RAY_CALLBACK = re.compile(r"ray\.(?:tune|train)\.(?:.*\.)?(\w+)\.(TuneReport\w*Callback)")
@@ -85,7 +85,7 @@ def resume_warnings(experiment: Experiment, state: ExperimentState, changes: Map
 
 
 def _about_command(command: Command, experiment: Experiment) -> Iterator[str]:
-    searched = [key for key, item in experiment.tree.items() if _is_searched(item)]
+    searched = [key for key, item in experiment.tree.items() if is_searched(item)]
     if left_out := arguments.left_out(command.args, searched):
         yield (
             f"The command's arguments leave out {', '.join(map(str, left_out))}. Unless the program reads "
@@ -120,7 +120,9 @@ def _about_calls_to_ray(trainable: Any) -> Iterator[str]:
 
 
 def _about_computed_domains(experiment: Experiment) -> Iterator[str]:
-    for path, domain in _computed_in(experiment.tree, ("config",)):
+    for path, domain in domains_in(experiment.tree, ("config",)):
+        if not isinstance(domain, Computed):
+            continue
         if domain.has_returned_domain or any(map(_DOMAIN_NAME.fullmatch, names_used_by(domain.function))):
             yield (
                 f"{dotted(path)}: a domain that sample_from returns is drawn at random, and not searched. "
@@ -130,22 +132,13 @@ def _about_computed_domains(experiment: Experiment) -> Iterator[str]:
             )
 
 
-def _computed_in(node: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Computed]]:
-    if isinstance(node, Computed):
-        yield path, node
-    for option in node.options if isinstance(node, Choice | Grid) else ():
-        yield from _computed_in(option, path)
-    for key, item in children(node):
-        yield from _computed_in(item, (*path, key))
-
-
 def _ranges_in(node: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Domain | None]]:
     """The constants that another tool would search, each with the domain that it means."""
     for option in node.options if isinstance(node, Choice | Grid) else ():
         yield from _ranges_in(option, path)
     items = list(children(node))
     for index, (key, item) in enumerate(items):
-        if type(item) is dict and looks_like_range(fields_in(item)) and not _is_searched(item):
+        if type(item) is dict and looks_like_range(fields_in(item)) and not is_searched(item):
             yield (*path, key), domain_meant(fields_in(item))
         elif type(item) is not str:
             yield from _ranges_in(item, (*path, key))
@@ -161,7 +154,3 @@ def _rejoined(text: str, following: list[tuple[Any, Any]]) -> str:
         if text.count("(") > text.count(")"):
             text += f", {key if item is None else item}"
     return text
-
-
-def _is_searched(node: Any) -> bool:
-    return isinstance(node, Domain) or any(_is_searched(item) for _, item in children(node))

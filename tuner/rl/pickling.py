@@ -64,13 +64,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.registered: list[ModuleType] = []
 
     def reducer_override(self, value: Any) -> Any:
-        is_module = isinstance(value, ModuleType)
         if isinstance(value, _CACHED_FUNCTION) and self.kinds:
             home = sys.modules.get(value.__module__)  # None if it was itself loaded by value
             if home is None or self._register(home):
                 return functools.lru_cache, (value.__wrapped__,)
         if isinstance(value, self.kinds):
-            self._register(value if is_module else sys.modules.get(value.__module__))
+            self._register(value if isinstance(value, ModuleType) else sys.modules.get(value.__module__))
         return super().reducer_override(value)
 
     def _register(self, module: ModuleType | None) -> bool:

@@ -138,7 +138,7 @@ class Settings:
         none_is_off=True))
     callbacks: Sequence[Callback | Spec] | None = field(default=None, metadata=_about(
         list_of(validators.anything),
-        "`Callback` objects, or `tensorboard`, `mlflow` or `module:Class`, written like a scheduler.",
+        "`Callback` objects, or `tensorboard`, `mlflow`, `wandb` or `module:Class`, written like a scheduler.",
         none_is_off=True))
     verbose: int = field(default=1, metadata=_about(
         lambda value: whole(0)(int(value) if isinstance(value, bool) else value),

@@ -88,9 +88,8 @@ def name_code(value: Any, launch_dir: str) -> str:
 
 def _name_callback(spec: Any, launch_dir: str) -> Any:
     if isinstance(spec, Callback):
-        return (
-            vars(spec).get("_spec") if type(spec).__module__.startswith("tuner.") else FROM_SCRIPT + type(spec).__name__
-        )
+        is_built_in = type(spec).__module__.startswith("tuner.")
+        return (is_built_in and vars(spec).get("_spec")) or FROM_SCRIPT + type(spec).__name__
     if isinstance(spec, Mapping):
         return {**spec, "type": _name_callback(spec["type"], launch_dir)}
     return spec if isinstance(spec, str) and ":" not in spec else name_code(spec, launch_dir)

@@ -118,8 +118,8 @@ class DiscoveredSpace:
         keys = (name if each else f"{name} (position)" for name, each in self._distributions.items())
         tree = {**self._declared, **dict(zip(keys, self._domains.values(), strict=True))}
         self._index = {name: index for index, name in enumerate(self._domains, len(self._declared_space))}
-        conditions = [each for name in self._index for each in self._conditions.get(name, ())]
-        self.space = Space(tree, conditions=conditions)
+        self.space = Space(tree)
+        self.space.conditions = [each for name in self._index for each in self._conditions.get(name, ())]
 
     def _infer_conditions(self) -> None:
         dimensions, conditions = self.space.dimensions, dict(self._conditions)

@@ -51,14 +51,10 @@ class Space:
     are equal exactly when their configs are.
     """
 
-    def __init__(
-        self,
-        tree: Any,
-        constraint: Callable[[dict[str, Any]], bool] | None = None,
-        conditions: Sequence[Condition] = (),
-    ) -> None:
+    def __init__(self, tree: Any, constraint: Callable[[dict[str, Any]], bool] | None = None) -> None:
         self.dimensions: list[Dimension] = []
-        self.conditions = conditions  # of a define-by-run space; a parent's own come before those that depend on it
+        # A define-by-run space sets these. A parent's own come before those that depend on it.
+        self.conditions: Sequence[Condition] = ()
         self.is_computed = False  # whether sample_from takes part
         self._plan = self._compile(tree, (), None)
         self._constraint = constraint

@@ -5,7 +5,7 @@ A tree is made of plain dicts, lists and tuples. Its leaves are JSON scalars, do
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +34,20 @@ def children(node: Any) -> Iterable[tuple[Any, Any]]:
     if type(node) is dict:
         return node.items()
     return enumerate(node) if type(node) in (list, tuple) else ()
+
+
+def domains_in(node: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Domain]]:
+    """Those inside the options of a choice or a grid are included."""
+    if isinstance(node, Domain):
+        yield path, node
+    for option in node.options if isinstance(node, Choice | Grid) else ():
+        yield from domains_in(option, path)
+    for key, item in children(node):
+        yield from domains_in(item, (*path, key))
+
+
+def is_searched(node: Any) -> bool:
+    return any(domains_in(node))
 
 
 def rebuilt(node: Any, items: Iterable[Any]) -> Any:

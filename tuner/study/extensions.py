@@ -69,7 +69,7 @@ def _chosen(study: StudyCore, request: ExtensionRequest) -> list[TrialState]:
             raise InputError("This experiment has no one metric by which a trial is best. Name the trials.")
         if not results.ranking:
             raise TunerError(results.why_no_best(study.state.objective))
-        groups = (repeats_of(e.trial, study.state.trials, study.manifest.repeats) for e in results.ranking[:count])
+        groups = (repeats_of(e.trial, study.state.trials, results.repeats) for e in results.ranking[:count])
         trials = [trial for trial in itertools.chain(*groups) if trial.error is None]
     if waiting := [trial for trial in trials if trial.status not in FINISHED and not trial.extension]:
         raise InputError(f"Trial {waiting[0]} has not finished. Resume the experiment first, or name other trials.")

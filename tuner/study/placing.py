@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from tuner.errors import InputError
 from tuner.model.events import TrialCreated
 from tuner.settings.experiment import Experiment
-from tuner.space.domains import Computed, Domain
+from tuner.space.domains import Computed
 from tuner.space.space import Space
-from tuner.space.tree import children
+from tuner.space.tree import domains_in
 
 _MAX_CELLS_TRIED = 1_000
 
@@ -41,13 +41,12 @@ def _shared_part(node: Any, value: Any) -> tuple[Any, bool]:
     if type(node) is not dict or type(value) is not dict:
         return value, True
     parts = {key: _shared_part(item, value[key]) for key, item in node.items() if key in value}
-    lacks_one = any(_is_searched(item) for key, item in node.items() if key not in value)
+    lacks_one = any(_is_drawn(item) for key, item in node.items() if key not in value)
     return {key: part for key, (part, _) in parts.items()}, not lacks_one and all(whole for _, whole in parts.values())
 
 
-def _is_searched(node: Any) -> bool:
-    is_domain = isinstance(node, Domain) and not isinstance(node, Computed)
-    return is_domain or any(_is_searched(item) for _, item in children(node))
+def _is_drawn(node: Any) -> bool:
+    return any(not isinstance(domain, Computed) for _, domain in domains_in(node))
 
 
 def _in_space(space: Space, config: dict[str, Any]) -> tuple[dict[str, Any], list[float]] | None:

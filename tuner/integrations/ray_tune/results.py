@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING, Any, overload
 from tuner.analysis import Analysis
 from tuner.analysis.analysis import results_of
 from tuner.analysis.ranking import OWN_SCOPE
-from tuner.common.values import copy_config
 from tuner.errors import InputError, TunerError
 from tuner.model.checkpoint import Checkpoint
 from tuner.model.trial import Status, Trial, state_of
-from tuner.space.forms import typed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,8 +22,8 @@ class Result:
     def __init__(self, analysis: Analysis, trial: Trial) -> None:
         self._analysis, self._trial = analysis, trial
         state = state_of(trial)
-        config, objects = state.last_config if state.last else state.current_config, state.info.objects
-        self.config = typed(copy_config(config, objects), objects)  # the one that produced `metrics`
+        config = state.last_config if state.last else state.current_config  # the one that produced `metrics`
+        self.config = state.info.user_config(config)
         self.checkpoint, self.path = trial.checkpoint, trial.path
         self.metrics = {**trial.last_result, "trial_id": trial.trial_id, "config": self.config}
         # The traceback is its text: the exception itself lived in another process.
