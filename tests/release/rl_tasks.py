@@ -1,4 +1,4 @@
-"""The environments of the checkpoints in `tests/release/format_1_rl`, which are never made again."""
+"""The environments of the checkpoints in `tests/release/format_*_rl`, which are never made again."""
 
 import gymnasium as gym
 import numpy as np
@@ -33,6 +33,15 @@ class HalfOpen(gym.Env):
         return self.state, -float(abs(action - self.state["goal"]).sum()), True, False, {}
 
 
+class Nested(HalfOpen):
+    action_space = gym.spaces.Dict(
+        move=HalfOpen.action_space, hand=gym.spaces.Tuple([gym.spaces.MultiDiscrete([2, 3]), gym.spaces.MultiBinary(2)])
+    )
+
+    def step(self, action):
+        return super().step(action["move"] + action["hand"][1])
+
+
 SMALL = {"hidden": [4], "seed": 0, "rollout_length": 16, "num_envs_per_worker": 4}
 PPO = {**SMALL, "num_workers": 0, "lr": 0.02}
 APEX = {**SMALL, "num_workers": 1, "learning_starts": 64, "timesteps_per_iteration": 500, "lr": 0.01}
@@ -42,9 +51,15 @@ TASKS = {
     "half_open": ("PPO", {**PPO, "env": HalfOpen}),
     "pendulum": ("PPO", {**PPO, "env": "Pendulum-v1"}),
     "image_apex": ("ApexDQN", {**APEX, "env": Picture}),
+    "nested": ("PPO", {**PPO, "env": Nested, "frame_stack": 2}),
+    "replay_apex": ("ApexDQN", {**APEX, "env": "CartPole-v1", "buffer_size": 256, "save_replay": True}),
 }
 
 
-def observations(config):
+def actions_of(policy, config):
+    """On twelve observations in a row. A nested action is flattened."""
     env = gym.make(config["env"]) if isinstance(config["env"], str) else config["env"]()
-    return [env.reset(seed=seed)[0] for seed in range(12)]
+    policy.reset()
+    actions = [policy.act(env.reset(seed=seed)[0]) for seed in range(12)]
+    is_nested = isinstance(env.action_space, gym.spaces.Dict)
+    return [gym.spaces.flatten(env.action_space, each) for each in actions] if is_nested else actions
