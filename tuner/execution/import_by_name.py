@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 import hashlib
 import importlib
+import importlib.machinery
 import importlib.util
 import os
 import sys
 import sysconfig
 import traceback
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -93,6 +96,8 @@ def _import_file(path: str) -> ModuleType:
     if folder not in sys.path:
         sys.path.insert(0, folder)  # as for a script, so that it can import its neighbours
     importlib.invalidate_caches()
+    if os.path.dirname(path) not in sys.path and _imports_a_neighbour(path):
+        sys.path.append(os.path.dirname(path))  # a script in a package; last, so that it shadows nothing
     name = ".".join(parts)
     if _leads_to(name, path):
         return importlib.import_module(name)
@@ -107,6 +112,18 @@ def _import_file(path: str) -> ModuleType:
         del sys.modules[name]
         raise
     return module
+
+
+def _imports_a_neighbour(path: str) -> bool:
+    """Whether it names a module of its own folder as a script would, without the package."""
+    names = []
+    for node in ast.walk(ast.parse(Path(path).read_bytes(), path)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.append(node.module)
+    folders = [os.path.dirname(path)]
+    return any(importlib.machinery.PathFinder.find_spec(name.partition(".")[0], folders) for name in names)
 
 
 def _leads_to(name: str, path: str) -> bool:
