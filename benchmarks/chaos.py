@@ -1,89 +1,44 @@
 """SIGKILLs real drivers and actors at random moments, then checks the folders against the trials' own log.
 
-python benchmarks/chaos.py [--kills 100] [--seed 0] [--scenario asha|pbt|second-day] [--folder DIR]
-python benchmarks/chaos.py --bucket [--kills 50] [--scenario asha|pbt]   # see chaos_bucket.py
+python -m benchmarks.chaos [--kills 100] [--seed 0] [--scenario NAME] [--folder DIR]
+python -m benchmarks.chaos --bucket [--kills 50] [--scenario asha|pbt]   # see chaos_bucket.py
 """
 
 from __future__ import annotations
 
 import argparse
 import json
-import math
 import random
+import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import psutil
 
 import tuner
+from benchmarks.chaos_scenarios import EXTEND, EXTENDED, EXTENDED_STEPS, SCENARIOS, TRAINABLE, Notes, Scenario
+from benchmarks.chaos_trial import STEPS
 
-TRAINABLE = Path(__file__).resolve().with_name("chaos_trial.py")
-FAULTS = ("acknowledged results lost", "rows doubled", "finished trials run again", "trials unfinished or wrong")
+FAULTS = (
+    "acknowledged results lost",
+    "wanted checkpoints lost",
+    "rows doubled",
+    "finished trials run again",
+    "trials unfinished or wrong",
+)
 MISAPPLIED = "requests, changes or extensions not applied as reported"
-EXTENDED, EXTENDED_STEPS = 4, 40
-RUN = ["run", "chaos.json"]
-CHANGE = [*RUN, "--allow-changes", "--set", "config.lr={uniform: [0.01, 0.7]}", "--num-samples"]
-EXTEND = ["extend", "exp", "--top", str(EXTENDED), "--set", f"config.steps={EXTENDED_STEPS}"]
 # The line of the journal that a driver with this name is killed upon.
 MOMENTS = {"exploiting driver": b'"donated"', "changing driver": b'"changed"', "extending driver": b'"extended"'}
-TARGETS = {"actor": 4, "driver": 3, "everything": 2, "starting driver": 1}  # and their weights
 WINDOW_S = 0.5  # a kill comes within this time of the trials' next sign of life
 START_UP_S = 4.0
-STEPS = 10  # of the trainable, unless it is extended
 STALL_S = 300.0
-
-Notes = list[dict[str, Any]]
-
-
-class Scenario(NamedTuple):
-    settings: dict[str, Any]
-    trials: int  # in each experiment
-    targets: dict[str, int]
-    is_right: Callable[[Notes, list[Any]], bool]  # given one trial's rows of the history, and its ancestry
-    has_second_day: bool = False  # the search is then changed, and its best trials are extended
-
-
-def _follows_its_curve(rows: Notes, ancestry: list[Any]) -> bool:
-    """A restart from any but the right checkpoint would bend it."""
-    return all(abs(row["loss"] - (1 - row["config/lr"]) ** row["training_iteration"]) < 1e-9 for row in rows)
-
-
-def _matches_its_lineage(rows: Notes, ancestry: list[Any]) -> bool:
-    """The last loss is the product of every step that the weights took, whichever trial took it."""
-    expected = math.prod((1 - stint.config["lr"]) ** (stint.end - stint.start) for stint in ancestry)
-    return len(rows) == ancestry[-1].end and math.isclose(rows[-1]["loss"], expected, rel_tol=1e-9)
-
-
-SCENARIOS = {
-    "asha": Scenario(
-        {"scheduler": {"type": "asha", "grace_period": 3, "reduction_factor": 2}, "keep_checkpoints_num": 1},
-        80,
-        TARGETS,
-        _follows_its_curve,
-    ),
-    # In step, so that a donor is as far on as its recipient and the trials' log can go by step numbers.
-    "pbt": Scenario(
-        {"scheduler": {"type": "pbt", "perturbation_interval": 4, "synch": True}, "keep_checkpoints_num": 1},
-        24,
-        {**TARGETS, "exploiting driver": 6},
-        _matches_its_lineage,
-    ),
-    "second-day": Scenario(
-        {"keep_checkpoints_num": 1},
-        12,
-        {**TARGETS, "steered driver": 6, "changing driver": 3, "extending driver": 3},
-        _follows_its_curve,
-        has_second_day=True,
-    ),
-}
 
 
 class Victim:
@@ -95,7 +50,7 @@ class Victim:
         self.log.touch()
         settings = {
             "trainable": f"{TRAINABLE}:train",
-            "config": {"lr": {"uniform": [0.01, 0.5]}, "log": str(self.log)},
+            "config": {"lr": {"uniform": [0.01, 0.5]}},
             "metric": "loss",
             "mode": "min",
             "search_alg": "random",
@@ -110,10 +65,11 @@ class Victim:
             "max_initial_failures": None,
             **scenario.settings,
         }
+        settings["config"] = {**settings["config"], "log": str(self.log)}
         (folder / "chaos.json").write_text(json.dumps(settings))
         self._driver: subprocess.Popen[bytes] | None = None
         self._orphans: list[psutil.Process] = []
-        self._stages = [RUN, [*CHANGE, str(2 * scenario.trials)], EXTEND] if scenario.has_second_day else [RUN]
+        self._stages = [[word.replace("LOG", str(self.log)) for word in shlex.split(each)] for each in scenario.stages]
 
     def strike(self, target: str, rng: random.Random) -> str | None:
         """What was killed. None if the experiment ended first."""
@@ -242,12 +198,20 @@ def notes_in(path: Path) -> Notes:
     return [json.loads(line) for line in path.read_text().split("\n")[:-1]]
 
 
+def _loads(checkpoint: tuner.Checkpoint | None) -> bool:
+    try:
+        return bool(checkpoint and checkpoint.load())
+    except tuner.TunerError:
+        return False
+
+
 def audit(folder: Path, scenario: Scenario) -> Counter[str]:
     """Count the faults in one finished experiment, and what was checked."""
-    lost, doubled, rerun, wrong = FAULTS
+    lost, unsaved, doubled, rerun, wrong = FAULTS
     counts: Counter[str] = Counter()
     events = notes_in(folder / "exp" / "journal.jsonl")
-    journaled = Counter(event["metrics"]["token"] for event in events if event["event"] == "result")
+    # What an Optuna objective returns is a result without a token.
+    journaled = Counter(event["metrics"]["token"] for event in events if "token" in event.get("metrics", ()))
     counts[doubled] += sum(times - 1 for times in journaled.values())
     counts["rewinds"] += sum(event["event"] == "rewound" for event in events)
     counts["exploits"] += sum("donated" in event for event in events)
@@ -267,7 +231,7 @@ def audit(folder: Path, scenario: Scenario) -> Counter[str]:
             finished.add((trial, note["steps"]))
         elif note["kind"] == "began":
             counts[rerun] += (trial, note["steps"]) in finished
-            counts[lost] += note["step"] < saved_at.get(trial, 0)  # an acknowledged checkpoint was not there
+            counts[unsaved] += note["step"] < saved_at.get(trial, 0)
             standing[trial] = {step: token for step, token in standing.get(trial, {}).items() if step <= note["step"]}
         elif not (note.get("stopped") and (trial, note["step"]) in overruns):
             counts["acknowledged results"] += 1
@@ -285,16 +249,17 @@ def audit(folder: Path, scenario: Scenario) -> Counter[str]:
         counts[wrong] += 1
         return counts
     for trial in analysis.trials:
-        rows = analysis.trial_dataframes[trial.trial_id].to_dict("records")
+        rows = analysis.trial_dataframes[trial.trial_id].dropna(subset="token").to_dict("records")
         counts["trials"] += 1
         counts[doubled] += len(rows) - len({row["step"] for row in rows})
         counts[lost] += len(set(standing.get(trial.trial_id, {}).values()) - {row["token"] for row in rows})
         is_right = rows and scenario.is_right(rows, analysis.ancestry(trial))
         counts[wrong] += trial.status != "TERMINATED" or not is_right
+        counts[unsaved] += trial.trial_id in saved_at and not _loads(trial.checkpoint)
     rates = Counter(trial.config["lr"] for trial in analysis.trials)
     counts.update({"requests": len(requests), "requests applied": sum(note["is_applied"] for note in requests)})
     counts[MISAPPLIED] += sum(rates[note["lr"]] != note["is_applied"] for note in requests)
-    if scenario.has_second_day:
+    if EXTEND in scenario.stages:
         counts[MISAPPLIED] += sum(event["event"] == "changed" for event in events) != 1
         counts[MISAPPLIED] += sum(trial.iteration == EXTENDED_STEPS for trial in analysis.trials) != EXTENDED
     return counts
@@ -342,9 +307,8 @@ def main(arguments: list[str] | None = None) -> int:
     root = (options.folder or Path(tempfile.mkdtemp(prefix="chaos_"))).resolve()
     scenario, kills = SCENARIOS[options.scenario], options.kills
     if options.bucket:
-        if scenario.has_second_day:
+        if options.scenario not in ("asha", "pbt"):
             parser.error("--bucket goes with the scenarios asha and pbt")
-        sys.path.insert(0, str(TRAINABLE.parent.parent))
         from benchmarks import chaos_bucket
 
         code = chaos_bucket.main(root, scenario, 50 if kills is None else kills, options.seed)

@@ -15,7 +15,8 @@ from pathlib import Path
 
 import tuner
 from benchmarks import bucket_server
-from benchmarks.chaos import Notes, Scenario, Victim, _kill, notes_in
+from benchmarks.chaos import Victim, _kill, notes_in
+from benchmarks.chaos_scenarios import Notes, Scenario
 from tuner.storage.bucket.client import Bucket
 
 ALLOWED_S = 10.0

@@ -98,7 +98,7 @@ def compare_pbt(seeds):
     import tuner
 
     print("| Seed | PBT's best trial | Its median | Random search's best | Its median |\n|---|---|---|---|---|")
-    for seed in range(seeds):
+    for seed in seeds:
         cells = []
         for change in ([], RANDOM_SEARCH):
             with tempfile.TemporaryDirectory() as folder:
@@ -112,6 +112,7 @@ def compare_pbt(seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=0, help="for --pbt")
     parser.add_argument("--only", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--spaces", action="store_true", help="train on a Dict action and on images instead")
     parser.add_argument("--pbt", action="store_true", help="compare PBT with random search instead")
@@ -122,7 +123,7 @@ def main():
     elif options.spaces:
         compare_spaces(options.seeds)
     elif options.pbt:
-        compare_pbt(options.seeds)
+        compare_pbt(range(options.first_seed, options.first_seed + options.seeds))
     else:
         compare(options.only, options.seeds)
 

@@ -1,13 +1,14 @@
 """A short form of the chaos benchmark, and proof that its checks can fail."""
 
 import json
+import shutil
 
 import pytest
 
 from benchmarks import chaos, chaos_trial
 
 SCENARIO = chaos.SCENARIOS["asha"]
-LOST, DOUBLED, RERUN, WRONG = chaos.FAULTS
+LOST, UNSAVED, DOUBLED, RERUN, WRONG = chaos.FAULTS
 
 
 @pytest.mark.ray
@@ -66,7 +67,7 @@ def with_a_bent_curve(journal, log):
     [
         (lambda journal, log: (journal, log), set()),
         (without_last_result, {LOST}),
-        (with_a_restart_before_the_checkpoint, {LOST}),
+        (with_a_restart_before_the_checkpoint, {UNSAVED}),
         (with_a_row_twice, {DOUBLED}),
         (with_a_line_twice, {DOUBLED, WRONG}),
         (with_a_rerun, {RERUN}),
@@ -88,3 +89,9 @@ def test_the_step_on_which_a_trial_overran_its_limit_is_not_counted_as_lost(run_
     assert [note["step"] for note in chaos.notes_in(tmp_path / "side.log")] == [0, 1, 2, 3, 4]
     counts = chaos.audit(tmp_path, SCENARIO)
     assert counts["acknowledged results"] == 3 and counts[LOST] == 0
+
+
+def test_a_folder_without_its_last_checkpoint_fails(run_inline, tmp_path):
+    analysis = run_inline(chaos_trial.train, config={"lr": 0.5, "log": str(tmp_path / "side.log")})
+    shutil.rmtree(analysis.trials[0].checkpoint.path)
+    assert chaos.audit(tmp_path, SCENARIO)[UNSAVED] == 1
