@@ -18,7 +18,7 @@ from tuner.execution import session
 from tuner.execution.import_by_name import is_users_file
 
 _CACHED_FUNCTION = type(functools.cache(len))
-_GENERATORS = random.Random | np.random.Generator | np.random.RandomState | torch.Generator
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 _LARGE_BYTES = 2**22
 # Tried in turn, since code that uses a lock, say, can only be named.
 _BY_VALUE: tuple[tuple[type, ...], ...] = ((type, FunctionType, ModuleType), (type, FunctionType), ())
@@ -88,7 +88,7 @@ class _SharingPickler(_Pickler):
         if type(value) is np.ndarray and value.nbytes >= _LARGE_BYTES and value.any():
             value = value.view()
             value.flags.writeable = False
-        elif not isinstance(value, type | ModuleType | torch.nn.Parameter | _GENERATORS):
+        elif not isinstance(value, (type, ModuleType, torch.nn.Parameter, *_GENERATORS)):
             return None
         self.shared.append(value)
         return len(self.shared) - 1

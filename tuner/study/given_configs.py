@@ -111,7 +111,7 @@ class GivenConfigs:
             try:
                 self._experiment.space_of(0).match(self._declared(point))
             except InputError as error:
-                if self._grid_size == 1:
+                if self._experiment.grid.size == 1:
                     raise
                 raise InputError(f"it fits no cell of the grid. In the first, {error}") from None
 
