@@ -238,3 +238,8 @@ def test_a_full_limit_does_not_mean_that_no_more_trials_come(batch):
     study.tell(second, 1)
     assert study.ask()
     assert (proposer.can_create, proposer.is_full) == (False, False)
+
+
+def test_a_point_that_fits_no_cell_of_a_grid_is_refused():
+    with pytest.raises(tuner.TunerError, match="fits no cell of the grid.*2 is outside uniform"):
+        study_of({**X, "g": tuner.grid_search(["a", "b"])}, points_to_evaluate=[{"x": 2}])
