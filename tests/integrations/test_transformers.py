@@ -154,7 +154,7 @@ def test_trials_share_no_folder_and_no_checkpoint_is_kept_twice_or_written_again
     run(train, config={"lr": tuner.grid_search([0.02, 0.01]), "epochs": 2})
     assert distinct_files(tmp_path, "*.safetensors") == 4 and not list(tmp_path.glob("shared/*"))
     stored = tmp_path.glob("exp/trials/*/attempt_*/checkpoint_*")
-    assert [find_damage(str(each), True) for each in stored] == [None] * 4
+    assert [find_damage(str(each)) for each in stored] == [None] * 4
 
 
 def test_outside_a_trial_it_does_nothing(hf, tmp_path):
