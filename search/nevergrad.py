@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from numpy.random import Generator
 
@@ -13,9 +14,11 @@ from tuner.model.events import TrialCreated, TrialEnded, TrialEvent, TrialReport
 from tuner.model.history import History
 from tuner.model.objective import WORST
 from tuner.search.base import Answer, Searcher, Suggestion
-from tuner.search.nevergrad_session import Session, call_isolated, find_optimizer
+from tuner.search.nevergrad_session import Session, call_isolated, find_optimizer, is_cobyla_in_use
 from tuner.search.surrogates.cube import Cube
 from tuner.space.space import Space
+
+_SEARCHERS: WeakSet[NevergradSearch] = WeakSet()
 
 
 class _Result(NamedTuple):
@@ -64,6 +67,8 @@ class NevergradSearch(Searcher):
         self._last_stale = -1  # trials up to this one may have been chosen by an outcome that has since changed
         self._session: Session | None = None
         self._has_warned = False
+        _SEARCHERS.add(self)
+        self._free_cobyla()
         try:
             call_isolated(lambda: self._new_session(self._workers).ask())
         except Exception as error:
@@ -97,6 +102,7 @@ class NevergradSearch(Searcher):
         # Some optimizers hang when they are asked for more points than they have workers.
         needed = len(self._trials) - len(self._outcomes) + 1
         workers = self._workers if needed <= self._workers else 2 ** math.ceil(math.log2(needed))
+        self._free_cobyla()
         try:
             point = call_isolated(lambda: self._ask(workers))
         except Exception as error:
@@ -108,6 +114,12 @@ class NevergradSearch(Searcher):
                 warn(f"nevergrad's {self._name} failed ({error!r}). Where it fails, a random config is used.")
             return self.space.sample(rng)
         return Suggestion(point or self.space.sample(rng), [len(self._outcomes), workers])
+
+    def _free_cobyla(self) -> None:
+        """Drop the other searchers' optimizers, for which this one might wait for ever. They are rebuilt on use."""
+        if is_cobyla_in_use():
+            for other in [each for each in _SEARCHERS if each is not self]:
+                other._session = None
 
     def _set_budget(self, budget: int | None) -> None:
         super()._set_budget(budget)
@@ -132,9 +144,9 @@ class NevergradSearch(Searcher):
         return Session(self._optimizer, arguments, self._cube, self._seed, self.allow_repeats)
 
     def _ask(self, workers: int) -> list[float] | None:
-        if self._session is None or self._session.workers != workers:
-            self._session = self._new_session(workers)
         session, outcomes = self._session, list(self._outcomes.items())
+        if session is None or session.workers != workers:
+            session = self._session = self._new_session(workers)
         for created, told in self._trials[session.trials :]:
             session.tell_up_to(outcomes[:told])
             session.assign(created, is_stale=created.trial <= self._last_stale)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -58,6 +59,16 @@ def call_isolated(call: Callable[[], T]) -> T:
     """Call it with a timeout on a daemon thread, so that nevergrad's threads are daemons and cannot block exit."""
     with warnings_ignored(_is_nevergrads_thread), global_generators_borrowed(_is_nevergrads_thread):
         return call_in_background(call, _THREAD_NAME).result(_TIMEOUT_S)
+
+
+def is_cobyla_in_use() -> bool:
+    """Before scipy 1.16, a process can run only one COBYLA at a time, and an optimizer keeps its own running."""
+    lock = getattr(sys.modules.get("scipy.optimize._cobyla_py"), "_module_lock", None)
+    if lock is None:
+        return False
+    if is_free := lock.acquire(blocking=False):
+        lock.release()
+    return not is_free
 
 
 def _is_nevergrads_thread() -> bool:

@@ -85,6 +85,19 @@ def test_the_threads_of_a_sequential_optimizer_do_not_block_the_exit():
     assert subprocess.run([sys.executable, "-c", program], timeout=120).returncode == 0
 
 
+def test_each_grid_cell_has_a_cobyla_of_its_own():
+    """Before scipy 1.16, the second would wait for the first to finish."""
+    space = {"x": tuner.uniform(0, 1), "y": tuner.uniform(0, 1), "cell": tuner.grid_search([0.3, 0.7])}
+    searcher = {"type": "nevergrad", "optimizer": "Cobyla"}
+    study = tuner.Study(space, metric="m", mode="min", num_samples=25, search_alg=searcher, seed=0)
+    best = {0.3: 1, 0.7: 1}
+    while trial := study.ask():
+        x, y, cell = trial.config.values()
+        study.tell(trial, loss := (x - cell) ** 2 + (y - cell) ** 2)
+        best[cell] = min(best[cell], loss)
+    assert max(best.values()) < 1e-3
+
+
 def recording_optimizer():
     """An optimizer's class, and a list whose last item is the losses that its newest instance was told."""
     told = []
