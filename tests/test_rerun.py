@@ -116,6 +116,7 @@ def test_a_baseline_may_equal_the_winner_and_one_seed_cannot_tell(search):
 def test_a_trainable_that_ignores_its_seed_is_pointed_out(search):
     found = verdict(tuner.rerun(search(epochs, {**GRID, "epochs": 2}), top=2, seeds=2))
     assert found["comparisons"][0]["interval"] == [0.5, 0.5] and "Every seed gave the same value" in found["notes"][0]
+    assert "only if training has no randomness" in found["text"] and "interval" not in found["text"]
 
 
 def test_a_seed_in_the_config_takes_the_fresh_seeds(search):

@@ -279,7 +279,10 @@ def _warnings_at_start(study: StudyCore) -> Iterator[str]:
         return
     yield from resume_warnings(study.experiment, study.state, study.changes)
     has_just_changed = study.state.interventions and study.state.interventions[-1][0] == len(study.state.trials)
-    if study.manifest.change and has_just_changed and not study.proposer.has_more:
+    if not (study.manifest.change and has_just_changed):
+        return
+    yield from settings_warnings(study.experiment)
+    if not study.proposer.has_more:
         # It holds for this run alone, so it is not journaled for `status` to repeat.
         warn("No new trial will run: num_samples is the total, and earlier trials have used it. Raise it.")
 

@@ -98,6 +98,7 @@ BOMB = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]\n" fo
         ("a:\n\tb: 1", 2, "Indent with spaces"),
         ("a: 1\nb: [1, 2\nc: 3", 2, "not closed"),
         ("a: 1\nb: 'open\nc: 3", 2, "not closed"),
+        ("a: {uniform:[0,1]}", 1, "Write `uniform: "),
         ("a: 1\nb:2\nc: 3", 2, "Put a colon and a space"),
         ("a: 1\n  b: 2", 2, "Check the indentation"),
         ("a: 1\nb: !!python/object/apply:os.getcwd []", 2, "never run as code"),

@@ -195,3 +195,29 @@ def test_a_sigkill_that_tuner_did_not_send_is_taken_for_a_lack_of_memory(run_inl
         return {"kind": failure.type.__name__}
 
     assert results(run_inline(train), "kind") == [kind.__name__]
+
+
+def printing(*lines):
+    script = "; ".join(f"echo {line}" for line in lines)
+    return tuner.Command(["sh", "-c", script], metric_patterns={"loss": r"loss=(\S+)"})
+
+
+def test_patterns_that_match_nothing_do_not_use_up_the_search(run_inline, capsys):
+    analysis = run_inline(printing("loss: 1"), metric="loss", mode="min", num_samples=12)
+    assert "5 trials have ended, and no line that they printed matches metric_patterns" in capsys.readouterr().err
+    assert len(analysis.trials) == 5
+    with pytest.raises(TunerError, match="No line of their output.log matches metric_patterns"):
+        _ = analysis.best_trial
+
+
+@pytest.mark.parametrize(("last", "is_warned"), [("best loss=1", True), ("epoch 3 loss=1", False), ("best 1", False)])
+def test_a_summary_that_counts_as_a_result_is_pointed_out(run_inline, caplog, last, is_warned):
+    run_inline(printing("epoch 1 loss=3", "epoch 2 loss=2", last), metric="loss", mode="min")
+    assert (f"The line '{last}' is worded unlike" in caplog.text) is is_warned
+
+
+def test_a_change_of_the_search_is_checked_as_a_new_search_is(run_inline, caplog):
+    command, space = tuner.Command(["echo", '{{"loss": {lr}}}']), {"lr": tuner.uniform(0, 1)}
+    run_inline(command, config=space, metric="loss", mode="min")
+    run_inline(command, config={**space, "rate": tuner.uniform(0, 2)}, resume=True, allow_changes=True, num_samples=2)
+    assert "arguments leave out rate" in caplog.text

@@ -62,7 +62,7 @@ def test_a_whole_checkpoint_is_kept_even_if_a_crash_could_have_left_it(run_inlin
     cut_after(exp, checkpoint_key(3, 1, 3))
     run_inline(train, resume=True)
     assert work_in(exp / "set_aside").keys() == before.keys()
-    assert "No line of the journal names 1 checkpoint" in notices(exp)[0]
+    assert "No recorded result names 1 checkpoint" in notices(exp)[0]
 
 
 def test_a_checkpoint_that_was_never_finished_goes_without_a_word(run_inline, exp):

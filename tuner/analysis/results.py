@@ -23,7 +23,7 @@ from tuner.model.events import Event
 from tuner.model.history import Row, surviving_rows
 from tuner.model.objective import WORST, Objective, is_finite
 from tuner.model.state import ExperimentState
-from tuner.model.trial import ExperimentInfo, Trial, TrialState
+from tuner.model.trial import ExperimentInfo, Status, Trial, TrialState
 from tuner.storage.files import TrialFiles
 from tuner.storage.journal import JournalReader
 from tuner.storage.locations import store_at
@@ -232,7 +232,9 @@ class Results:
     def why_no_best(self, objective: Objective) -> str:
         name = " and ".join(map(repr, objective.metrics))
         if not self.state.has_results:
-            return f"There is no best trial: none of the {len(self.state.trials)} trials has reported a result."
+            was_read = self.manifest.settings.get("metric_patterns") and self.state.count(Status.TERMINATED)
+            hint = " No line of their output.log matches metric_patterns." if was_read else ""
+            return f"There is no best trial: none of the {len(self.state.trials)} trials has reported a result.{hint}"
         if any(self.entries(objective, "last")):
             return f"There is no best trial: each one that reported {name} has failed, or its value is not finite."
         seen = list({name: None for row in self.rows for name in flatten(row.result.metrics) if name != "done"})

@@ -126,7 +126,8 @@ class Verdict:
         if samples and all(len(set(values)) == 1 for values in samples):
             yield (
                 "Every seed gave the same value. Either training has no randomness, or your code fixes its own seed, "
-                "and then this says nothing about noise: seed it with tuner.get_context().get_seed(), or TUNER_SEED."
+                "and then this says nothing about noise. Seed a function with tuner.get_context().get_seed(), and give "
+                "a command {trial_seed}, as in: tuner rerun DIR --set 'command=... --seed {trial_seed}'."
             )
         lengths = [max((t.iteration for t in trials if not _why_left_out(t)), default=0) for trials in self._trials]
         if len(set(lengths) - {0}) > 1:
@@ -158,6 +159,8 @@ class Verdict:
         family = len(self._objective) * (len(self._names) - 1)
         corrected = f", allowing for {family} comparisons" if family > 1 else ""
         interval = f"({CONFIDENCE:.0%} interval {low:.3g} to {high:.3g}{corrected})"
+        if all(len(set(self._values(each, comparison.metric))) == 1 for each in (0, comparison.against)):
+            interval = "(only if training has no randomness, since the seeds changed nothing)"
         if gap.is_tied:
             return f"{winner} and {other} are tied. {winner} {lead} in {metric} {interval}.{lost}"
         verb = "beats" if gap.size > 0 else "loses to"

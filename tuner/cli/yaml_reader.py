@@ -128,6 +128,8 @@ def _syntax_fault(error: MarkedYAMLError, text: str) -> YamlError:
         return _fault(line, "in double quotes a backslash starts an escape. Use single quotes, as in 'loss=(\\S+)'.")
     if "\t" in before:
         return _fault(line, "YAML does not allow a tab here. Indent with spaces.")
+    if "flow" in (error.context or "") and (tight := re.search(r"(\w+):([\[{])$", before)):
+        return _fault(line, f"YAML needs a space after the colon. Write `{tight[1]}: {tight[2]}`.")
     if error.context_mark and re.search("flow|quoted", error.context or ""):
         return _fault(
             error.context_mark.line + 1,

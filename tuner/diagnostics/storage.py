@@ -20,7 +20,7 @@ def damaged_tail(line: int, size: int, place: str) -> str:
 
 def unreported_checkpoints(keys: Sequence[str], place: str) -> str:
     return (
-        f"No line of the journal names {_counted(keys, 'checkpoint')}, as happens when a trial is killed just after "
+        f"No recorded result names {_counted(keys, 'checkpoint')}, as happens when a trial is killed just after "
         f"saving. That is now set aside in {place}, which you may delete if you do not need it."
     )
 

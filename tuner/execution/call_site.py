@@ -33,6 +33,7 @@ class LineSites:
     """
 
     def __init__(self) -> None:
+        self.is_summary = False  # whether the latest line was one
         self._wordings: set[int] = set()
         self._is_regular: dict[int, bool] = {}  # by names: whether the last line was worded like an earlier one
 
@@ -41,4 +42,5 @@ class LineSites:
         wording = zlib.crc32(" ".join(_WORD.findall(text_before)).encode(), plain + 1)
         was_regular, self._is_regular[plain] = self._is_regular.get(plain), wording in self._wordings
         self._wordings.add(wording)
-        return wording if was_regular and not self._is_regular[plain] else plain
+        self.is_summary = bool(was_regular) and not self._is_regular[plain]
+        return wording if self.is_summary else plain

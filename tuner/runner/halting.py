@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tuner.common.keys import flatten
 from tuner.errors import closest
+from tuner.execution.command.command import Command
 from tuner.model.events import StopReason
 from tuner.model.trial import Status, TrialState
 from tuner.study.core import StudyCore
@@ -14,7 +15,7 @@ class HaltRules:
 
     def __init__(self, study: StudyCore) -> None:
         self._study, self._settings = study, study.experiment.settings
-        self._failures = self._in_a_row = self._near_misses = 0
+        self._failures = self._in_a_row = self._near_misses = self._unmatched = 0
 
     def after_retry(self) -> str | None:
         if self._settings.max_failures == -1:  # with endless retries no trial ends as failed, so each retry counts
@@ -24,7 +25,9 @@ class HaltRules:
     def after_ending(self, trial: TrialState) -> str | None:
         if trial.status is not Status.ERROR:
             self._in_a_row = 0
-            return None if trial.stop_reason is StopReason.TIME_BUDGET else self._mistyped_metric(trial)
+            if trial.stop_reason is StopReason.TIME_BUDGET:
+                return None
+            return self._mistyped_metric(trial) or self._unmatched_patterns(trial)
         self._failures += 1
         self._in_a_row += 1
         if self._settings.fail_fast:
@@ -59,3 +62,16 @@ class HaltRules:
                     "Correct the name, and their results count; or set max_initial_failures=None"
                 )
         return None
+
+    def _unmatched_patterns(self, trial: TrialState) -> str | None:
+        trainable, limit = self._study.experiment.trainable, self._settings.max_initial_failures
+        has_patterns = trainable and isinstance(trainable.target, Command) and trainable.target.metric_patterns
+        if not has_patterns or self._study.state.has_results or trial.stop_reason is not StopReason.COMPLETED:
+            return None
+        self._unmatched += 1
+        if not limit or self._unmatched < limit or self._study.finished:
+            return None
+        return (
+            f"{self._unmatched} trials have ended, and no line that they printed matches metric_patterns. Compare the "
+            f"patterns with the output.log of trial {trial}, and correct them; or set max_initial_failures=None"
+        )

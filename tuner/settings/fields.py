@@ -97,7 +97,7 @@ class Settings:
         flag, "Stop, resumably, at the first trial that fails for good."))
     max_initial_failures: int | None = field(default=5, metadata=_about(
         whole(1),
-        "Stop, resumably, if this many trials fail before any reports a result, or end with `metric` misspelt.",
+        "Stop, resumably, if this many trials fail before any result, or end with `metric` or its pattern wrong.",
         none_is_off=True))
     max_consecutive_failures: int | None = field(default=None, metadata=_about(
         whole(1), "Stop, resumably, once this many trials in a row have failed for good.", none_is_off=True))

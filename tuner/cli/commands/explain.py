@@ -8,6 +8,7 @@ from tuner import text
 from tuner.analysis import interventions, summary
 from tuner.analysis.results import Results
 from tuner.analysis.stories import Stories
+from tuner.analysis.verdict import verdict_of
 from tuner.cli.output import say
 from tuner.common.values import same
 from tuner.diagnostics.early_results import what_was_learned
@@ -37,7 +38,9 @@ def explain(directory: str, wanted: str | None) -> None:
     if results.scheduler.get("type") == "auto":
         say(*what_was_learned(results), "")
     findings = findings_of(results)
-    say("Findings:" if findings else "Findings: nothing looks wrong.", *(f"- {finding}" for finding in findings))
+    verdict = verdict_of(results)
+    nothing = "nothing beyond the notes above." if verdict and verdict.fields()["notes"] else "nothing looks wrong."
+    say("Findings:" if findings else f"Findings: {nothing}", *(f"- {finding}" for finding in findings))
     if steps := next_steps(results):
         say("", "Next steps:")
         for step in steps:

@@ -33,6 +33,10 @@ from tuner.model.checkpoint import Checkpoint, OfferedCheckpoint
 _MAX_VARIABLE_BYTES = 100_000  # Linux refuses a variable of over 128 KiB
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)  # the second is how a shell passes the first on
 _LOGGING_SITE = 1  # every step that is logged to wandb counts as a step of one loop
+_SUMMARY_COUNTS = (
+    "The line {line!r} is worded unlike the command's other results, but matches metric_patterns too. So it counts as "
+    "a result, and as the trial's last value if no other follows. If that is not meant, make the pattern narrower."
+)
 
 
 class CommandTrial:
@@ -116,6 +120,8 @@ class CommandTrial:
         has_checkpoint = name is not None and name != ""
         if metrics:
             site = self._sites.site(metrics, text_before_result(line, self._patterns))
+            if self._sites.is_summary and metrics.keys() & self._attempt.metrics:
+                session.warn("summary line", _SUMMARY_COUNTS.format(line=line[:200]))
             self._report(site, metrics, self._saved.take(str(name)) if has_checkpoint else None)
         elif has_checkpoint:
             raise TunerError(
