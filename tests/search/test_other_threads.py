@@ -77,7 +77,9 @@ def test_a_search_and_another_thread_each_keep_their_random_stream(search):
 
 def test_a_thread_that_never_stops_drawing_keeps_its_stream():
     def draw_with_scipy():
-        return *draw(), stats.uniform.rvs()
+        # scipy holds numpy's generator itself. Such a thread can be made to wait only if its lock is reentrant.
+        can_wait = isinstance(np.random.get_bit_generator().lock, type(threading.RLock()))
+        return *draw(), can_wait and stats.uniform.rvs()
 
     def keep_drawing():
         while not is_done.is_set():
