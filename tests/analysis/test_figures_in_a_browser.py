@@ -5,7 +5,7 @@ import shutil
 import plotly.io
 import pytest
 from playwright.sync_api import sync_playwright
-from plotly.graph_objects.layout import YAxis
+from plotly.graph_objects import layout
 
 LOSSES = [0.01, 0.012, 0.013, 0.5, 30, 1e4]
 
@@ -52,5 +52,5 @@ def test_a_log_axis_shows_a_zero_and_has_labels_at_any_zoom(page, analyse, tmp_p
         page.evaluate(zoom, [low, high])
         labels = [float(label) for label in page.locator(".ytick text").all_text_contents()]
         assert len(labels) >= 2
-        if "minorloglabels" in YAxis():  # an older Plotly writes 0.02 as a small 2
+        if "minorloglabels" in layout.YAxis():  # an older Plotly writes 0.02 as a small 2
             assert all(low <= label <= high for label in labels)
