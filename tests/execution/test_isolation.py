@@ -228,8 +228,8 @@ def test_what_a_library_imports_late_is_imported_once_a_worker(run_ray):
     def train(config):
         import numpy
 
-        was_there = "numpy.polynomial" in sys.modules
-        return {"was_there": was_there, "value": numpy.polynomial.Polynomial([1])(0)}
+        was_there = "numpy.testing" in sys.modules
+        return {"was_there": was_there, "value": numpy.testing.assert_equal(1, 1)}
 
     assert results(run_ray(train, num_samples=2, **ONE_BY_ONE), "was_there") == [False, True]
 
