@@ -36,17 +36,21 @@ def export_onnx(network: Network, path: str | os.PathLike[str]) -> None:
         raise ModuleNotFoundError("Policy.export needs onnxscript. Run: pip install onnxscript", name="onnxscript")
     inputs = leaves(network.observations.space)
     examples = [torch.zeros(2, *leaf.shape, dtype=_dtype_of(leaf)) for _, leaf in inputs]
+    batch = torch.export.Dim("batch", max=2**31)  # PyTorch 2.6 refuses one without a bound
+    shapes = ([{0: batch}] + [{0: torch.export.Dim.DYNAMIC}] * (len(inputs) - 1),)
     try:
+        # Given the module itself, an older PyTorch would trace only the branch that the examples take.
+        program = torch.export.export(_Greedy(network).eval(), (examples,), dynamic_shapes=shapes, strict=False)
         model = torch.onnx.export(
-            _Greedy(network).eval(),
+            program,
             (examples,),
             input_names=[_name("observation", place) for place, _ in inputs],
             output_names=[_name("action", place) for place, _ in network.actions.leaves],
-            dynamic_shapes=([{0: torch.export.Dim("batch")}] + [{0: torch.export.Dim.DYNAMIC}] * (len(inputs) - 1),),
+            dynamic_shapes=shapes,
             dynamo=True,
             verbose=False,
         )
-    except torch.onnx.OnnxExporterError as error:
+    except Exception as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise TunerError(
             f"PyTorch cannot export this network: {cause}. Its forward() must be one that torch.export can trace, "
