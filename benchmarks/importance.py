@@ -1,18 +1,21 @@
 """tuner's parameter importance beside Optuna's evaluators, on the same trials of functions with known shares.
 
     python -m benchmarks.importance [--trials 100] [--seeds 3] [--functions additive ishigami]
+    python -m benchmarks.importance --cost
 
 The true shares are total effects at full length, scaled to sum to 1. An error is the largest over the parameters.
 """
 
 import argparse
 import math
+import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import tuner
 from tuner.analysis.analysis import results_of
@@ -141,6 +144,17 @@ def all_shares(function, analysis):
     return {"tuner": importance_of(results_of(analysis)).shares, **theirs}
 
 
+def print_cost():
+    """CPU time on one core, once the journal is read."""
+    print("| Trials | Scheduler | Seconds |\n|---|---|---|")
+    for trials, scheduler in ((50, None), (10_000, ASHA)):
+        results = results_of(search(FUNCTIONS["additive"], trials, 0, scheduler))
+        with threadpool_limits(1):
+            began = time.process_time()
+            importance_of(results)
+        print(f"| {trials} | {'ASHA' if scheduler else 'none'} | {time.process_time() - began:.2f} |", flush=True)
+
+
 def main():
     import optuna
 
@@ -148,7 +162,11 @@ def main():
     parser.add_argument("--trials", type=int, default=100)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--functions", nargs="+", choices=FUNCTIONS, default=list(FUNCTIONS))
+    parser.add_argument("--cost", action="store_true", help="measure the time that tuner's estimate takes instead")
     arguments = parser.parse_args()
+    if arguments.cost:
+        print_cost()
+        return
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     warnings.simplefilter("ignore")
     print("| Function | Scheduler | tuner | fANOVA | MDI | PED-ANOVA |\n|---|---|---|---|---|---|")

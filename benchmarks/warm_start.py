@@ -1,6 +1,7 @@
 """Regret after 5, 10 and 20 trials of a warm start, as a ratio to that of a cold start with the same seed.
 
     python -m benchmarks.warm_start YAHPO_FOLDER [--families lcbench] [--searchers auto tpe] [--seeds 10]
+    python -m benchmarks.warm_start YAHPO_FOLDER --cost
 
 The tasks are YAHPO Gym's surrogates (github.com/slds-lmu/yahpo_data, v1.0.2). The sources of a task are 25-trial
 experiments on three other tasks of its family. Regret is the rank of the best config among 2,000 random ones.
@@ -10,6 +11,7 @@ import argparse
 import contextlib
 import io
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -32,16 +34,29 @@ class Task:
     def losses(self, configs):
         return trained(*self._task, configs)[0]
 
+    def study(self, trials, **settings):
+        with contextlib.redirect_stderr(io.StringIO()):
+            return tuner.Study(self.space, metric="loss", mode="min", num_samples=trials, **settings)
+
     def search(self, trials, sign=1, **settings):
         """The regret after each budget."""
         losses = []
-        with contextlib.redirect_stderr(io.StringIO()):
-            study = tuner.Study(self.space, metric="loss", mode="min", num_samples=trials, **settings)
-        with study:
+        with self.study(trials, **settings) as study:
             while trial := study.ask():
                 losses.append(self.losses([trial.config])[0])
                 study.tell(trial, sign * losses[-1])
         return [1 + np.searchsorted(self._random_losses, min(losses[:budget])) for budget in BUDGETS]
+
+    def suggestion_ms(self, trials, **settings):
+        """The CPU time of each suggestion."""
+        spent = []
+        with self.study(trials, **settings) as study:
+            for _ in range(trials):
+                began = time.process_time()
+                trial = study.ask()
+                spent.append(1000 * (time.process_time() - began))
+                study.tell(trial, self.losses([trial.config])[0])
+        return spent
 
 
 def measure(tasks, searchers, seeds, scratch):
@@ -62,6 +77,19 @@ def measure(tasks, searchers, seeds, scratch):
     return regrets
 
 
+def print_cost(folder, searchers):
+    task, *others = (Task(folder, "lcbench", task) for task in TASKS["lcbench"][: SOURCES + 1])
+    print("| Searcher | Sources | Slowest suggestion, ms | Mean of trials 91 to 100, ms |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
+        paths = [Path(scratch, other.name) for other in others]
+        for seed, (other, path) in enumerate(zip(others, paths, strict=True), start=1):
+            other.search(1_000, search_alg="random", seed=seed, path=path)
+        for searcher in searchers:
+            for sources in ([], paths):
+                spent = task.suggestion_ms(100, search_alg=searcher, seed=0, warm_start=sources or None)
+                print(f"| {searcher} | {len(sources)} | {max(spent):.0f} | {np.mean(spent[-10:]):.1f} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, help="holds lcbench/ and rbv2_xgboost/")
@@ -69,7 +97,11 @@ def main():
     parser.add_argument("--searchers", nargs="+", default=["auto", "tpe"])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--cost", action="store_true", help="time the suggestions, with sources of 1,000 trials")
     arguments = parser.parse_args()
+    if arguments.cost:
+        print_cost(arguments.folder, arguments.searchers)
+        return
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     print(f"Geometric means of the regret after {BUDGETS} trials, their ratios to a cold start, and the ratios' mean")
     for family in arguments.families:
