@@ -40,6 +40,7 @@ class Program:
         self._finders: dict[Lines, ExceptionFinder] = {}  # standard output's first
         (stdout, its_stdout), (stderr, its_stderr) = _terminal(), os.pipe()
         for descriptor, name in ((stdout, "stdout"), (stderr, "stderr")):
+            os.set_blocking(descriptor, False)
             self._streams[descriptor] = lines = Lines()
             self._finders[lines] = ExceptionFinder()
             self.selector.register(descriptor, selectors.EVENT_READ, partial(self._read, descriptor, name))
@@ -134,6 +135,8 @@ class Program:
     def _read(self, descriptor: int, stream: str) -> None:
         try:
             data = os.read(descriptor, 65536)
+        except BlockingIOError:  # an earlier handler of this round has read it
+            return
         except OSError:  # how a terminal says that its other end is closed
             data = b""
         lines = self._streams[descriptor]
