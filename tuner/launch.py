@@ -64,6 +64,10 @@ class Outcome(NamedTuple):
         lines = [f"{headline}: {summary.tally(self.results)}", *summary.best_lines(self.results)]
         return printable("\n".join([*lines, f"Results: {self.results.location}"]))
 
+    def interruption(self) -> str:
+        """What to say after a signal, which may have come when only the cleaning up was left."""
+        return f"Interrupted. To go on: {self.resume_hint}" if self.halted else "Interrupted, but no work was left."
+
     def failure(self) -> str | None:
         """What went wrong, if it is bad enough to raise."""
         state, policy = self.results.state, self.settings.raise_on_failed_trial
@@ -114,7 +118,7 @@ def conclude(outcome: Outcome) -> Analysis:
     elif (state := outcome.results.state).objective and state.has_results and not state.has_scores:
         print(f"Warning: {outcome.results.why_no_best(state.objective)}", file=sys.stderr)
     if outcome.signal:
-        print(f"Interrupted. To go on: {outcome.resume_hint}", file=sys.stderr)
+        print(outcome.interruption(), file=sys.stderr)
         raise KeyboardInterrupt if outcome.signal == signal.SIGINT else SystemExit(128 + outcome.signal)
     if message := outcome.failure():
         error = TunerError(message)
@@ -147,7 +151,7 @@ def launch(
             with closing(executor), _display_for(study, executor) as display:
                 runner = TrialRunner(study, executor, display, interrupts)
                 runner.run([*_warnings_at_start(study), *about_unused_gpus(study.experiment, executor.gpus)])
-            halted = runner.halted
+            halted = None if interrupts.signal and study.finished else runner.halted
         except (Exception, Abandoned) as error:
             if interrupts.signal is None or isinstance(error, StorageError):
                 if not study.state.trials:  # an experiment that failed before its first trial should not take its name

@@ -137,6 +137,7 @@ tuner.run(train, config=config, metric="loss", mode="min", storage_path=sys.argv
 def forward(stack, port):
     """As `ssh -L` does. Gives the near port."""
     listening = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    stack.callback(listening.shutdown, socket.SHUT_RDWR)  # closing alone would not end a blocked `accept`
 
     def copy(source, target):
         with suppress(OSError):

@@ -277,3 +277,12 @@ def test_a_resume_finds_the_code_after_a_move(start, project, tmp_path, what):
         assert_finished(new)
     if what == "project copied":
         assert_interrupted(project)
+
+
+@pytest.mark.parametrize("hook", ["on_trial_complete", "on_experiment_end"])
+def test_a_signal_after_the_last_trial_does_not_advise_a_resume(run_inline, capsys, hook):
+    callback = type("Interrupts", (tuner.Callback,), {hook: lambda *args, **info: signal.raise_signal(signal.SIGINT)})
+    with pytest.raises(KeyboardInterrupt):
+        run_inline(lambda config: {"loss": 1}, callbacks=[callback()], verbose=1)
+    printed = capsys.readouterr().err
+    assert "Done: " in printed and "no work was left" in printed and "To go on" not in printed

@@ -42,7 +42,7 @@ def exit_code(outcome: Outcome) -> int:
     """Print how the run ended, and give the code to exit with."""
     click.echo(outcome.summary())
     if outcome.signal:
-        click.echo(f"Interrupted. To go on: {outcome.resume_hint}", err=True)
+        click.echo(outcome.interruption(), err=True)
         return 128 + outcome.signal
     problem = outcome.failure() or (
         outcome.halted and f"Stopped because {outcome.halted}. To go on: {outcome.resume_hint}"
