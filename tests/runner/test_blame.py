@@ -169,7 +169,11 @@ run(train, {limit}=2.5)
 @pytest.mark.parametrize("executor", ["inline", pytest.param("ray", marks=pytest.mark.ray)])
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU])
 def test_a_hang_up_or_a_warning_from_slurm_stops_it_cleanly(tmp_path, number, executor):
-    with script(tmp_path, HEAD + f"run(lambda config: (mark(), hang()), executor={executor!r})") as driver:
+    source = f"""
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests themselves may run under nohup
+run(lambda config: (mark(), hang()), executor={executor!r})
+"""
+    with script(tmp_path, HEAD + source) as driver:
         until((tmp_path / "mark").exists)
         for process in (psutil.Process(driver.pid), *psutil.Process(driver.pid).children(recursive=True)):
             with suppress(psutil.NoSuchProcess):  # the driver may have ended it already
