@@ -9,14 +9,16 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 install: $(INSTALLED) browser minio
 
-$(CORE): setup.cfg
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+$(CORE): setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(INSTALLED): $(CORE)
+$(INSTALLED): setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	touch $@
+	touch $(CORE) $@
 
 demo: $(CORE)
 	$(BIN)/python examples/demo.py
@@ -34,7 +36,7 @@ browser:
 	  || echo "Chromium could not be installed, so the tests of the report will fail."
 
 # The tests of buckets start a real MinIO.
-minio: $(CORE)
+minio: | $(BIN)/python
 	@test -x .venv/minio/bin/minio || command -v minio >/dev/null \
 	  || { command -v micromamba >/dev/null \
 	       && micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/minio" --channel conda-forge minio-server; } \
