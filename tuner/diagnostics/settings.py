@@ -16,7 +16,7 @@ from tuner.model.trial import FINISHED, Status
 from tuner.schedulers import TrialScheduler
 from tuner.settings.experiment import Experiment
 from tuner.settings.registry import NAMED
-from tuner.space.constructors import CONSTRUCTORS
+from tuner.space.constructors import CONSTRUCTORS, choice
 from tuner.space.domains import Choice, Computed, Domain, Grid
 from tuner.space.foreign import domain_meant, in_yaml, looks_like_call, looks_like_range
 from tuner.space.forms import fields_in
@@ -39,6 +39,7 @@ def settings_warnings(experiment: Experiment) -> Iterator[str]:
     for path, meant in _ranges_in(tree, ("config",)):
         fix = f"write {in_yaml(meant)}, or in Python tuner.{meant!r}" if meant else "use a domain such as uniform"
         yield f"{dotted(path)} is a constant, though it looks like a range. To search it, {fix}."
+    yield from _about_plain_lists(experiment)
     searcher = getattr(experiment.searcher, "searcher", experiment.searcher)  # a limiter wraps the real one
     if objective and not type(searcher).is_instant:
         yield from _about_computed_domains(experiment)
@@ -82,6 +83,26 @@ def resume_warnings(experiment: Experiment, state: ExperimentState, changes: Map
             "stop has changed, but finished trials do not train on. They are ranked by the values that they have. "
             "`tuner extend` trains them further."
         )
+
+
+def _about_plain_lists(experiment: Experiment) -> Iterator[str]:
+    """scikit-learn searches a plain list. It is often a true constant, so speak only if the trials cannot differ."""
+    if experiment.samples == 1 or experiment.points or experiment.is_define_by_run or is_searched(experiment.tree):
+        return
+    if found := next(_lists_in(experiment.tree, ("config",)), None):
+        path, meant = found[0], choice(found[1])
+        yield (
+            f"config has nothing to search, since a plain list such as {dotted(path)} is a constant. "
+            f"To search its items, write {in_yaml(meant)}, or in Python tuner.{meant!r}."
+        )
+
+
+def _lists_in(node: Any, path: KeyPath) -> Iterator[tuple[KeyPath, list[Any]]]:
+    """Those that someone may have typed as options."""
+    if type(node) is list and 1 < len(node) <= 20 and all(isinstance(item, int | float | str | None) for item in node):
+        yield path, node
+    for key, item in children(node):
+        yield from _lists_in(item, (*path, key))
 
 
 def _about_command(command: Command, experiment: Experiment) -> Iterator[str]:
