@@ -1,5 +1,6 @@
 """A scheduler's work for each result grows no faster than the logarithm of the number of trials."""
 
+import gc
 import random
 import sys
 
@@ -21,11 +22,13 @@ def lines_per_result(scheduler, trials, workers):
     def counted(method):
         def call(*arguments):
             before = sys.gettrace()
+            gc.disable()  # or the finalizers of earlier studies would be counted
             sys.settrace(count)
             try:
                 return method(*arguments)
             finally:
                 sys.settrace(before)
+                gc.enable()
 
         return call
 
