@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 
 import pytest
@@ -33,6 +34,14 @@ def run_inline(tmp_path):
 def use_clock(monkeypatch):
     """Makes `tuner.run` open its study with this clock."""
     return lambda clock: monkeypatch.setattr(launch, "launch", functools.partial(launch.launch, clock=clock))
+
+
+@pytest.fixture
+def no_garbage_collection():
+    """For tests that count calls or lines. A collection would add those of earlier studies' finalizers."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
 """A scheduler's work for each result grows no faster than the logarithm of the number of trials."""
 
-import gc
 import random
 import sys
 
@@ -22,13 +21,11 @@ def lines_per_result(scheduler, trials, workers):
     def counted(method):
         def call(*arguments):
             before = sys.gettrace()
-            gc.disable()  # or the finalizers of earlier studies would be counted
             sys.settrace(count)
             try:
                 return method(*arguments)
             finally:
                 sys.settrace(before)
-                gc.enable()
 
         return call
 
@@ -55,5 +52,5 @@ def lines_per_result(scheduler, trials, workers):
     ],
     ids=["hyperband", "pbt", "synch", "all at once"],
 )
-def test_eight_times_the_trials_cost_about_the_same_for_each_result(make, workers):
+def test_eight_times_the_trials_cost_about_the_same_for_each_result(no_garbage_collection, make, workers):
     assert lines_per_result(make(), 240, workers) < 1.5 * lines_per_result(make(), 30, workers)

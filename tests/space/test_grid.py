@@ -49,7 +49,7 @@ def test_a_point_is_found_far_into_a_large_grid():
     assert tuner.Study(space, points_to_evaluate=[point]).ask().config == {"a": 99, "b": 5, "c": 0, "d": 7}
 
 
-def test_points_on_a_grid_cost_in_proportion_to_their_number():
+def test_points_on_a_grid_cost_in_proportion_to_their_number(no_garbage_collection):
     def calls(count):
         space, points = {"x": tuner.grid_search(list(range(count)))}, [{"x": x} for x in range(count)]
         profile = cProfile.Profile()
