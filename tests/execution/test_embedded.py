@@ -115,6 +115,28 @@ def test_a_killed_driver_leaves_no_process(tmp_path):
 
 
 @pytest.mark.ray
+def test_only_tuner_says_why_a_worker_has_died(tmp_path):
+    """To Ray, a worker that tuner kills at a timeout or at Ctrl-C has had "an unexpected system error" too."""
+    source = """
+        import os, signal
+        import tuner
+
+        def train(config):
+            if config["dies"]:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return {"x": 1}
+
+        config = {"dies": tuner.grid_search([True, False])}
+        tuner.run(train, config=config, max_concurrent_trials=1, reuse_actors=True, address="local")
+    """
+    with script(tmp_path, source) as driver:
+        assert driver.wait() == 0
+    output = (tmp_path / "log").read_text()
+    assert "the trial's process died" in output and "Ray said: " in output
+    assert "(raylet)" not in output
+
+
+@pytest.mark.ray
 def test_a_process_can_run_again_also_after_its_ray_has_died(run_here, monkeypatch):
     def kill_raylet(result):
         (raylet,) = (child for child in psutil.Process().children() if child.name() == "raylet")

@@ -43,6 +43,7 @@ STARTUP_PATCHES: tuple[tuple[str, str, Any, str], ...] = (
     ("ray._private.node", "Node.start_api_server", _nothing, "Ray may contact cloud metadata addresses"),
     ("ray._private.node", "Node.start_monitor", _nothing, "Ray will be slower to stop"),
     ("ray._private.node", "Node.start_log_monitor", _nothing, "Ray will be slower to start"),
+    ("ray._private.worker", "listen_error_messages", _nothing, "Ray may report a worker that tuner ends as a crash"),
     _WITHOUT_UV,
 )
 _KEEP_SIGTERM = ("ray._private.utils", "set_sigterm_handler", _nothing, "a SIGTERM at start-up is abrupt")
