@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -80,7 +81,7 @@ SCENARIOS = {
         _follows_its_curve,
     ),
     "command": Scenario(
-        {"trainable": None, "command": ["python", str(TRAINABLE)], "search_alg": "auto", "scheduler": "auto"},
+        {"trainable": None, "command": [sys.executable, str(TRAINABLE)], "search_alg": "auto", "scheduler": "auto"},
         60,
         TARGETS,
         _follows_its_curve,
