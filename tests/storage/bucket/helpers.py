@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -31,12 +32,29 @@ def wait_until(condition):
     return value
 
 
+def holding(proxy, text):
+    """Uploads with this in their path wait for the event."""
+    released = threading.Event()
+    proxy.rule = lambda request: (
+        released.wait(60) and None if request.method == "PUT" and text in request.path else None
+    )
+    return released
+
+
+def wait_for_upload(proxy, text):
+    """Until it has begun."""
+    wait_until(lambda: any(each.method == "PUT" and text in each.path for each in proxy.requests))
+
+
 def train(config):
     """Under a driver it prints each acknowledged step, and waits for a line of input before each of `gates`."""
     saved, trial = tuner.get_checkpoint(), tuner.get_context().get_trial_id()
     start, loss = saved.load() if saved else (0, 1.0)
     for step in range(start + 1, config.get("steps", STEPS) + 1):
         if f"{trial} {step}" in os.environ.get("GATES", "").split(","):
+            if os.environ.get("FORKS_AT") == f"{trial} {step}" and os.fork() == 0:  # as a data loader does
+                sys.stdin.read()
+                os._exit(0)
             print("waiting", flush=True)
             sys.stdin.readline()
         loss *= config["x"]

@@ -10,7 +10,7 @@ import pytest
 
 import tuner
 from benchmarks.bucket_server import environment
-from tests.storage.bucket.helpers import SEARCH, assert_finished, download, train, wait_until
+from tests.storage.bucket.helpers import SEARCH, assert_finished, download, holding, train, wait_until
 from tests.storage.bucket.test_conformance import begun, files_of
 from tuner.errors import StorageError
 from tuner.model.events import TrialReported
@@ -24,15 +24,6 @@ ONE = {**SEARCH, "num_samples": 1}
 
 def key_of(iteration):
     return f"trials/t00000/attempt_1/checkpoint_{iteration:06d}"
-
-
-def holding(proxy, text):
-    """Uploads with this in their path wait for the event."""
-    released = threading.Event()
-    proxy.rule = lambda request: (
-        released.wait(60) and None if request.method == "PUT" and text in request.path else None
-    )
-    return released
 
 
 def remote_worker(store, tmp_path, monkeypatch, node):

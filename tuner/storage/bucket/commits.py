@@ -93,7 +93,9 @@ class Committer:
         return outage_s
 
     def fail(self, error: Exception) -> None:
-        self.error = self.error or error
+        if self.error:  # a thread may fail after the run has closed, when the spool is a resume's
+            return
+        self.error = error
         with suppress(OSError):
             Path(self._spool, STOPPING_FILE).touch()
 

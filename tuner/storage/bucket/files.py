@@ -212,8 +212,13 @@ class BucketFiles(TrialFiles):
             committer.fail(error)
 
     def _send_everything(self, run: Run) -> None:
-        self._sender.send_queued()
-        self._wait_until(lambda: not self._logs.send_due(everything=True) and not self._sender.is_busy)
+        """It also waits for the checkpoints that another process is sending, and sends those that it gives up."""
+
+        def is_sent() -> bool:
+            self._sender.send_queued()
+            return not self._logs.send_due(everything=True) and not self._staging.queued()
+
+        self._wait_until(is_sent)
         self._sender.finish()
         in_parallel(lambda key: Mirror(self._bucket, run.spool, key).send_leftovers(), mirrors_in(run.spool))
 

@@ -1,6 +1,7 @@
 """Checkpoints that are complete on this machine's disk, and wait to be sent.
 
-Each has an empty file in `queue/`. Whoever sends it holds a lock on that, so another can go on after a kill.
+Each has an empty file in `queue/`. The process that sends it holds a lock on that, so another can go on after a kill.
+The lock only saves work: a checkpoint may be sent twice, and leaves the queue only once it has been sent.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from tuner.errors import InputError
 from tuner.storage.bucket import transfers
 from tuner.storage.bucket.client import Bucket, is_valid_name
 from tuner.storage.bucket.threads import Tasks
-from tuner.storage.disk import writing
+from tuner.storage.disk import CannotWriteError, writing
 from tuner.storage.files import TrialFiles
 from tuner.storage.inventory import inventory_path
 
@@ -50,7 +51,7 @@ class Staging:
     def queued(self) -> dict[str, str]:
         """By key, the path of its entry."""
         try:
-            names = os.listdir(self._queue)
+            names = [name for name in os.listdir(self._queue) if "=" in name]  # NFS renames a deleted, open file
         except FileNotFoundError:
             return {}
         return {name.rpartition("=")[0].replace("+", "/"): os.path.join(self._queue, name) for name in sorted(names)}
@@ -91,10 +92,6 @@ class Sender:
         self._uploads, self._heartbeat_task = Tasks(32), Tasks(1)
         self._is_beating = False
 
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._claimed)
-
     def send_queued(self) -> None:
         """Start on whatever nobody else is sending. Raises the error of an upload that has failed for good."""
         if self._uploads.error:
@@ -125,6 +122,9 @@ class Sender:
                     transfers.upload(self._bucket, key, self._staging.files.path_of(key))
                 self._on_sent(key)
             self._staging.remove(key, entry)
+        except CannotWriteError:
+            if self._staging.holds(key):  # or another has sent and removed it meanwhile
+                raise
         finally:
             os.close(descriptor)
             del self._claimed[key]
@@ -155,14 +155,15 @@ class Sender:
 
 
 def _claim(entry: str) -> int | None:
+    """Not with `flock`, which a fork would keep after a kill, and a stopped run's thread from a resume beside it."""
     with suppress(FileNotFoundError):
         descriptor = os.open(entry, os.O_RDWR)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(descriptor)
             return None
-        except OSError:  # it has no locks, and sending a checkpoint twice does no harm
+        except OSError:  # a filesystem without locks
             pass
         return descriptor
     return None
