@@ -1,6 +1,7 @@
 import functools
 import gc
 import os
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,6 +21,11 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.pluginmanager.register(scheduling)
+    # A plain `ray.init()` joins the cluster that these name, which may be another test process's, or the user's.
+    os.environ.pop("RAY_ADDRESS", None)
+    folder = tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True)  # short, since it holds sockets
+    os.environ["RAY_TMPDIR"] = folder.name
+    config.add_cleanup(folder.cleanup)
 
 
 @pytest.fixture

@@ -30,7 +30,6 @@ def script(folder, source, environment=None):
     """A driver in a process of its own. It can import the tests' helpers, and prints to `folder / "log"`."""
     (folder / "driver.py").write_text(textwrap.dedent(source))
     environment = {**(environment or os.environ), "PYTHONPATH": ROOT}
-    environment.pop("RAY_ADDRESS", None)
     with open(folder / "log", "w") as log:
         process = subprocess.Popen([sys.executable, "driver.py"], cwd=folder, env=environment, stdout=log, stderr=log)
     try:

@@ -46,7 +46,6 @@ def cluster():
 
 
 def test_starting_a_second_ray_beside_it_gets_a_warning(cluster, monkeypatch, caplog):
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setattr(connection.RayConnection, "_connect", lambda self, address: None)
     own, every = psutil.Process().children(), psutil.process_iter  # other tests' Rays may be running
     monkeypatch.setattr(psutil, "process_iter", lambda names: (each for each in every(names) if each in own))

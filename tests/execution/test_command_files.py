@@ -119,7 +119,6 @@ def test_an_edit_of_a_file_that_was_copied_gets_a_warning(project, run_inline, c
 
 
 def test_on_one_machine_no_file_is_read(project, monkeypatch):
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
     taken = []
     monkeypatch.setattr(ProjectCopy, "take", lambda *arguments: taken.append(arguments))
     for address, count in ((None, 0), ("local", 0), ("auto", 1)):

@@ -137,7 +137,7 @@ def test_only_tuner_says_why_a_worker_has_died(tmp_path):
 
 
 @pytest.mark.ray
-def test_a_process_can_run_again_also_after_its_ray_has_died(run_here, monkeypatch):
+def test_a_process_can_run_again_also_after_its_ray_has_died(run_here):
     def kill_raylet(result):
         (raylet,) = (child for child in psutil.Process().children() if child.name() == "raylet")
         raylet.kill()
@@ -148,7 +148,6 @@ def test_a_process_can_run_again_also_after_its_ray_has_died(run_here, monkeypat
             hang()
         return {"step": 2}
 
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
     importlib.import_module("tuner.launch")
     token, handler = os.environ.get("RAY_AUTH_TOKEN"), signal.getsignal(signal.SIGTERM)
     with pytest.raises(tuner.TunerError, match="raylet process has died"):
@@ -189,7 +188,6 @@ def test_a_trial_that_runs_out_of_memory_fails_alone(run_here):
     ],
 )
 def test_what_cannot_work_is_refused_before_ray_starts(run_here, tmp_path, monkeypatch, settings, message):
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setattr(ray, "init", lambda *args, **kwargs: pytest.fail("Ray was started"))
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match=message):

@@ -16,11 +16,6 @@ from tuner.model.resources import Resources
 RAYLET = ["raylet", "--gcs-address=10.0.0.1:6379", "--temp_dir=/tmp/ray", "--python_worker_command=/env/bin/python w"]
 
 
-@pytest.fixture(autouse=True)
-def no_address(monkeypatch):
-    monkeypatch.delenv("RAY_ADDRESS", raising=False)
-
-
 @pytest.mark.parametrize(
     ("folder", "is_warned"), [("runtime_resources/working_dir_files/_ray_pkg_1", True), ("a", False)]
 )

@@ -28,7 +28,6 @@ def machine(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
         for name, value in dict(variables).items():
             monkeypatch.setenv(name, value)
-        monkeypatch.delenv("RAY_ADDRESS", raising=False)
         monkeypatch.setattr(machine_limits, "_OWN_CGROUPS", tmp_path / "own")
         monkeypatch.setattr(machine_limits, "_CGROUP_MOUNT", tmp_path)
         monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(cores)))
