@@ -123,7 +123,7 @@ class Sender:
                 self._on_sent(key)
             self._staging.remove(key, entry)
         except CannotWriteError:
-            if self._staging.holds(key):  # or another has sent and removed it meanwhile
+            if self._staging.holds(key):  # otherwise another sender has finished it, and removed the files
                 raise
         finally:
             os.close(descriptor)
@@ -155,7 +155,11 @@ class Sender:
 
 
 def _claim(entry: str) -> int | None:
-    """Not with `flock`, which a fork would keep after a kill, and a stopped run's thread from a resume beside it."""
+    """Lock the entry, and give its descriptor. None if it has gone, or another process is sending it.
+
+    A `lockf` lock belongs to the process. With `flock`, a resume would be kept out by a fork of a killed driver, or
+    by a thread that a stopped run has left in this process.
+    """
     with suppress(FileNotFoundError):
         descriptor = os.open(entry, os.O_RDWR)
         try:
